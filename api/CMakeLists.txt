@@ -1,1 +1,1 @@
-target_sources(kiln_objects PRIVATE builtins.c emit.c)
+target_sources(kiln_objects PRIVATE builtins.c emit.c version.c)

@@ -24,7 +24,7 @@ kiln_status kiln_client_open(const char *device, const kiln_variant *variant, ki
   return client_create(opened, variant, NULL, client);
 }
 
-kiln_status kiln_client_new(const kiln_client_options *options, kiln_client **client) {
+kiln_status kiln_client_create(const kiln_client_options *options, kiln_client **client) {
   REQUIRE_POINTERS(options && client);
   *client = NULL;
   kiln_client_options known;

@@ -32,3 +32,13 @@ const char *kiln_error_message(void) {
 void kiln_free(void *memory) {
   free(memory);
 }
+
+kiln_status copy_sized(const void *theirs, const char *type, void *ours, size_t size) {
+  size_t their_size = *(const size_t *)theirs;
+  if (their_size <= sizeof their_size || their_size > size)
+    return fail(KILN_ERROR_ARGUMENT, "the size field of a %s is %zu, but must be sizeof(%s), which is %zu",
+                type, their_size, type, size);
+  memset(ours, 0, size);
+  memcpy(ours, theirs, their_size);
+  return KILN_OK;
+}

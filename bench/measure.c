@@ -100,7 +100,7 @@ Launch *launch_create_clear(kiln_client *client, int64_t count) {
                      .kernel = create_kernel(clear_source, NULL, &(Defines){0}),
                      .args = {{.type = KILN_I32, .rank = 1, .shape = shape}},
                      .arg_count = 1};
-  must(kiln_client_empty(client, (size_t)count * sizeof(int32_t), &launch->args[0].handle));
+  must(kiln_handle_create(client, (size_t)count * sizeof(int32_t), &launch->args[0].handle));
   launch_and_wait(launch);
   return launch;
 }

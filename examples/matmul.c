@@ -30,9 +30,9 @@ int main(int argc, char **argv) {
   check(kiln_client_open("cpu", NULL, &client)); /* or "cuda:0" */
   check(kiln_module_load(argv[1], &module));
   check(kiln_kernel_create(module, "matmul", NULL, 0, &kernel));
-  check(kiln_client_create(client, input, a_size, &args[0].handle));
-  check(kiln_client_create(client, input + a_size, b_size, &args[1].handle));
-  check(kiln_client_empty(client, c_size, &args[2].handle));
+  check(kiln_handle_create_from_host(client, input, a_size, &args[0].handle));
+  check(kiln_handle_create_from_host(client, input + a_size, b_size, &args[1].handle));
+  check(kiln_handle_create(client, c_size, &args[2].handle));
   check(kiln_client_execute(client, kernel, args, 3)); /* the first launch compiles and tunes */
   check(kiln_client_read(client, args[2].handle, 0, c_size, product));
   if (fwrite(product, c_size, 1, stdout) != 1 || fflush(stdout) != 0)

@@ -25,7 +25,7 @@ static kiln_status open_client(const Place *place, kiln_client **client) {
   if (status != KILN_OK || !place->stream)
     return status;
   kiln_client *plain = *client;
-  status = kiln_client_on_stream(plain, place->stream, client);
+  status = kiln_client_create_on_stream(plain, place->stream, client);
   kiln_client_release(plain);
   return status;
 }

@@ -107,7 +107,7 @@ static kiln_status import_arrays(Launch *launch, kiln_client *client) {
     const kiln_parameter *parameter = parameter_at(launch, i);
     if (parameter->role == KILN_SCALAR)
       continue;
-    kiln_status status = kiln_client_import_dlpack(
+    kiln_status status = kiln_handle_import_dlpack(
         client, (struct DLManagedTensorVersioned *)&launch->loans[i].tensor, &launch->args[i]);
     if (status != KILN_OK) {
       snprintf(launch->error, sizeof launch->error, "argument '%s' of kernel '%s': %s", parameter->name,

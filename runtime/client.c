@@ -8,7 +8,7 @@
 kiln_status client_create(Device *device, const kiln_variant *variant, void *stream, kiln_client **result) {
   kiln_client client = {.variant.size = sizeof(kiln_variant), .stream = stream};
   TRY(specialize_variant(variant, &client.specialization));
-  if (variant && variant->size)
+  if (variant)
     TRY(copy_sized(variant, "kiln_variant", &client.variant, sizeof client.variant));
   *result = malloc(sizeof client);
   if (!*result)
@@ -18,7 +18,7 @@ kiln_status client_create(Device *device, const kiln_variant *variant, void *str
   return KILN_OK;
 }
 
-kiln_status kiln_client_full_precision(kiln_client *client, kiln_client **twin) {
+kiln_status kiln_client_create_full_precision(kiln_client *client, kiln_client **twin) {
   REQUIRE_POINTERS(client && twin);
   *twin = NULL;
   kiln_variant variant = client->variant;
@@ -46,7 +46,7 @@ const kiln_device *kiln_client_device(const kiln_client *client) {
 
 /* Memory */
 
-kiln_status kiln_client_empty(kiln_client *client, size_t size, kiln_handle **handle) {
+kiln_status kiln_handle_create(kiln_client *client, size_t size, kiln_handle **handle) {
   REQUIRE_POINTERS(client && handle);
   *handle = NULL;
   return handle_allocate(client->device, size, handle);
@@ -147,9 +147,10 @@ static kiln_status locate(const kiln_client *client, const kiln_handle *handle, 
   return KILN_OK;
 }
 
-kiln_status kiln_client_create(kiln_client *client, const void *data, size_t size, kiln_handle **handle) {
+kiln_status kiln_handle_create_from_host(kiln_client *client, const void *data, size_t size,
+                                         kiln_handle **handle) {
   REQUIRE_POINTERS(client && handle && (data || !size));
-  TRY(kiln_client_empty(client, size, handle));
+  TRY(kiln_handle_create(client, size, handle));
   kiln_status status = client_write(client, (*handle)->address, size, data);
   if (status != KILN_OK) {
     kiln_handle_release(*handle);

@@ -129,6 +129,7 @@ kiln_status device_create(const kiln_server *server, const Target *target, Compi
                      .compiler = compiler,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .claim_ended = PTHREAD_COND_INITIALIZER};
+  device->server.device = &device->facts;
   kiln_status status = set_up(device, options);
   if (status != KILN_OK) {
     cache_close(&device->cache);

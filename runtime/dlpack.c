@@ -42,7 +42,7 @@ static void call_deleter(void *context) {
   tensor->deleter(tensor);
 }
 
-kiln_status kiln_client_import_dlpack(kiln_client *client, DLManagedTensorVersioned *tensor, kiln_arg *view) {
+kiln_status kiln_handle_import_dlpack(kiln_client *client, DLManagedTensorVersioned *tensor, kiln_arg *view) {
   REQUIRE_POINTERS(client && tensor && view);
   *view = (kiln_arg){0};
   if (tensor->version.major != 1)
@@ -58,7 +58,7 @@ kiln_status kiln_client_import_dlpack(kiln_client *client, DLManagedTensorVersio
   /* With negative strides, the memory starts before the first element. */
   uintptr_t lowest = (uintptr_t)given->data + given->byte_offset + extent.low;
   arg.offset = -(int64_t)extent.low / extent.bytes;
-  TRY(kiln_client_import(client, (void *)lowest, extent.high - extent.low,
+  TRY(kiln_handle_import(client, (void *)lowest, extent.high - extent.low,
                          tensor->deleter ? call_deleter : NULL, tensor, &arg.handle));
   arg.handle->is_read_only = tensor->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
   *view = arg;
@@ -86,7 +86,7 @@ static void export_layout(const View *view, Exported *exported) {
   }
 }
 
-kiln_status kiln_client_export_dlpack(kiln_client *client, const kiln_arg *view,
+kiln_status kiln_handle_export_dlpack(kiln_client *client, const kiln_arg *view,
                                       DLManagedTensorVersioned **tensor) {
   REQUIRE_POINTERS(client && view && view->handle && tensor);
   *tensor = NULL;
@@ -95,7 +95,7 @@ kiln_status kiln_client_export_dlpack(kiln_client *client, const kiln_arg *view,
   void *address = NULL;
   if (view_from_arg(view, device, &located) != KILN_OK)
     return fail(KILN_ERROR_ARGUMENT, "cannot export the view: %s", kiln_error_message());
-  TRY(kiln_client_export(client, view->handle, &address));
+  TRY(kiln_handle_export(client, view->handle, &address));
   Exported *exported = malloc(sizeof *exported);
   if (!exported)
     return out_of_host_memory();

@@ -87,7 +87,7 @@ static kiln_status load(const kiln_template *body, Executable *executable, const
   kiln_code loadable = {
       .format = body && body->format != KILN_FORMAT_LLVM ? body->format : device->target->format,
       .bytes = code->bytes,
-      .size = code->size,
+      .byte_count = code->size,
       .entry = body ? body->entry : KERNEL_SYMBOL,
       .function = body ? body->function : NULL,
       .slot_count = executable->slot_count,

@@ -47,7 +47,7 @@ static kiln_status record_natively(Channel *channel, void *context) {
     slots[i] = (const kiln_slot *)graph->launches.items[i]->slots;
   }
   if (status == KILN_OK)
-    status = channel->server->record(channel->server->state, count, loaded, slots, &graph->native);
+    status = channel->server->record(channel->server->state, loaded, slots, count, &graph->native);
   graph->has_native = status == KILN_OK;
   free(slots);
   free(loaded);
@@ -65,8 +65,8 @@ static kiln_status record(kiln_client *client, kiln_recording *recording, void *
                                                                 : KILN_OK;
 }
 
-kiln_status kiln_client_record(kiln_client *client, kiln_recording *recording, void *context,
-                               kiln_graph **graph) {
+kiln_status kiln_graph_record(kiln_client *client, kiln_recording *recording, void *context,
+                              kiln_graph **graph) {
   REQUIRE_POINTERS(client && recording && graph);
   *graph = NULL;
   kiln_graph *made = calloc(1, sizeof *made);

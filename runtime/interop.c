@@ -3,7 +3,7 @@
 
 #include <kiln/interop.h>
 
-kiln_status kiln_client_import(kiln_client *client, void *address, size_t size,
+kiln_status kiln_handle_import(kiln_client *client, void *address, size_t size,
                                void (*release)(void *context), void *context, kiln_handle **handle) {
   REQUIRE_POINTERS(client && (address || !size) && handle);
   *handle = NULL;
@@ -22,7 +22,7 @@ static kiln_status hand_over(Channel *channel, void *unused) {
   return channel->server->set_stream ? failure_take(&channel->failure) : channel_finish(channel, unused);
 }
 
-kiln_status kiln_client_export(kiln_client *client, kiln_handle *handle, void **address) {
+kiln_status kiln_handle_export(kiln_client *client, kiln_handle *handle, void **address) {
   REQUIRE_POINTERS(client && handle && address);
   *address = NULL;
   TRY(handle_check(handle, client->device, 0, 0));
@@ -32,7 +32,7 @@ kiln_status kiln_client_export(kiln_client *client, kiln_handle *handle, void **
   return KILN_OK;
 }
 
-kiln_status kiln_client_on_stream(kiln_client *client, void *stream, kiln_client **result) {
+kiln_status kiln_client_create_on_stream(kiln_client *client, void *stream, kiln_client **result) {
   REQUIRE_POINTERS(client && result);
   *result = NULL;
   if (stream && !client->device->server.set_stream)

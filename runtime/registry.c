@@ -30,7 +30,8 @@ static void list_device(const Target *target, int index, kiln_status status, Lis
   if (status != KILN_OK)
     snprintf(listed->reason, sizeof listed->reason, "%s", kiln_error_message());
   snprintf(listed->name, sizeof listed->name, target->count_devices ? "%s:%d" : "%s", target->runtime, index);
-  listed->device = (kiln_device){.name = listed->name,
+  listed->device = (kiln_device){.size = sizeof(kiln_device),
+                                 .name = listed->name,
                                  .unavailable = status == KILN_OK ? NULL : listed->reason,
                                  .runtime = target->runtime,
                                  .type = target->type,
@@ -137,9 +138,8 @@ static kiln_status create_built_in(Registry *registry, const kiln_client_options
   return status;
 }
 
-static kiln_status check_server(const kiln_server *server) {
-  const kiln_device *facts = server->device;
-  if (!facts || !facts->name || !facts->runtime || !facts->type || !server->target)
+static kiln_status check_server(const kiln_server *server, const kiln_device *facts) {
+  if (!facts->name || !facts->runtime || !facts->type || !server->target)
     return fail(KILN_ERROR_ARGUMENT,
                 "a server needs a target, and a device with a name, a runtime and a type");
   if (!server->allocate || !server->free || !server->read || !server->write || !server->copy ||
@@ -159,7 +159,11 @@ static kiln_status create_over_server(const Registry *registry, const kiln_clien
   const Target *target = NULL;
   Compiler *compiler = NULL;
   TRY(copy_sized(options->server, "kiln_server", &server, sizeof server));
-  TRY(check_server(&server));
+  kiln_device facts = {0};
+  if (server.device)
+    TRY(copy_sized(server.device, "kiln_device", &facts, sizeof facts));
+  server.device = &facts;
+  TRY(check_server(&server, &facts));
   TRY(registry_create_compiler(registry, server.target, &target, &compiler));
   kiln_status status = device_create(&server, target, compiler, options, device);
   if (status != KILN_OK)

@@ -21,16 +21,6 @@ kiln_status failure_take(Failure *failure) {
   return status == KILN_OK ? KILN_OK : kiln_fail(status, failure->message);
 }
 
-kiln_status copy_sized(const void *theirs, const char *type, void *ours, size_t size) {
-  size_t their_size = *(const size_t *)theirs;
-  if (their_size <= sizeof their_size || their_size > size)
-    return fail(KILN_ERROR_ARGUMENT, "the size field of a %s is %zu, but must be sizeof(%s), which is %zu",
-                type, their_size, type, size);
-  memset(ours, 0, size);
-  memcpy(ours, theirs, their_size);
-  return KILN_OK;
-}
-
 typedef struct Printing {
   Printer *printer;
   const void *subject;

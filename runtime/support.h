@@ -31,9 +31,6 @@ void failure_keep(Failure *failure, kiln_status status);
 /* Returns the status, with its message as this thread's, and forgets it. */
 kiln_status failure_take(Failure *failure);
 
-/* Copies a public struct that starts with its size into `ours`, with zeros for the fields that it lacks. */
-kiln_status copy_sized(const void *theirs, const char *type, void *ours, size_t size);
-
 /* Runs one of the IR's printers in an arena of its own. The caller frees the text. */
 typedef void Printer(const void *subject, Text *text);
 kiln_status print_to_heap(Printer *printer, const void *subject, char **text, size_t *size);

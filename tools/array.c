@@ -130,6 +130,6 @@ Label element_label(const Array *array, size_t index) {
 
 kiln_arg array_upload(kiln_client *client, const Array *array) {
   kiln_arg arg = {.type = array->type, .rank = array->rank, .shape = array->shape};
-  must(kiln_client_create(client, array->data, array_bytes(array), &arg.handle));
+  must(kiln_handle_create_from_host(client, array->data, array_bytes(array), &arg.handle));
   return arg;
 }

@@ -1,14 +1,14 @@
 /* Making a module by calls rather than from text. It can hold all that the text can, under the same rules.
  *
- *   kiln_parameter parameter = {.name = "x", .role = KILN_INOUT, .type = KILN_F32, .rank = 1, .shape = {8}};
+ *   kiln_parameter parameter = {sizeof parameter, "x", KILN_INOUT, KILN_F32, .rank = 1, .shape = {8}};
  *   kiln_build_kernel(b, "twice");
  *   kiln_build_parameter(b, &parameter);
  *   kiln_build_grid(b, KILN_VALUES(kiln_build_int(b, 8)));
  *   kiln_build_body(b);
  *   kiln_value x = kiln_build_read(b, "x");
  *   kiln_subscript i = {.start = kiln_build_call(b, "pid", KILN_VALUES(kiln_build_int(b, 0)))};
- *   kiln_value old = kiln_build_load(b, x, 1, &i, KILN_NO_VALUE);
- *   kiln_build_store(b, x, 1, &i, kiln_build_call(b, "+", KILN_VALUES(old, old)));
+ *   kiln_value old = kiln_build_load(b, x, &i, 1, KILN_NO_VALUE);
+ *   kiln_build_store(b, x, &i, 1, kiln_build_call(b, "+", KILN_VALUES(old, old)));
  *   kiln_build_end(b);
  *
  * Calls come in the order of the text, and operations run in the order of their calls. After an error, calls
@@ -39,10 +39,10 @@ typedef struct kiln_value {
 #else
 #define KILN_NO_VALUE ((kiln_value){0})
 
-/* A count and an array of one or more values, as two arguments. C leaves the order of nested calls open, so
+/* An array of one or more values and its count, as two arguments. C leaves the order of nested calls open, so
  * make those with effects, such as atomics, in statements of their own. */
 #define KILN_VALUES(...)                                                                                     \
-  (sizeof((kiln_value[]){__VA_ARGS__}) / sizeof(kiln_value)), ((kiln_value[]){__VA_ARGS__})
+  ((kiln_value[]){__VA_ARGS__}), (sizeof((kiln_value[]){__VA_ARGS__}) / sizeof(kiln_value))
 #endif
 
 /* `name` stands for the file in errors. The caller ends the builder with kiln_builder_finish. Thread-safe. */
@@ -58,14 +58,14 @@ void kiln_build_kernel(kiln_builder *builder, const char *name);
 /* An axis with a dimension's name ignores its entry in `shape`. */
 void kiln_build_parameter(kiln_builder *builder, const kiln_parameter *parameter);
 void kiln_build_const(kiln_builder *builder, const char *name, kiln_value value);
-void kiln_build_tune(kiln_builder *builder, const char *name, size_t count, const kiln_value *candidates);
+void kiln_build_tune(kiln_builder *builder, const char *name, const kiln_value *candidates, size_t count);
 void kiln_build_require(kiln_builder *builder, kiln_value condition);
-void kiln_build_grid(kiln_builder *builder, size_t count, const kiln_value *programs);
+void kiln_build_grid(kiln_builder *builder, const kiln_value *programs, size_t count);
 void kiln_build_body(kiln_builder *builder);
 
 /* Starts a function. Its statements follow, then kiln_build_end. It may come after its calls, unless it has
  * the name of a built-in. */
-void kiln_build_function(kiln_builder *builder, const char *name, size_t count, const char *const *arguments);
+void kiln_build_function(kiln_builder *builder, const char *name, const char *const *arguments, size_t count);
 
 /* Ends the innermost kernel, function, loop or `if`. */
 void kiln_build_end(kiln_builder *builder);
@@ -75,22 +75,22 @@ kiln_value kiln_build_int(kiln_builder *builder, int64_t value);
 kiln_value kiln_build_number(kiln_builder *builder, kiln_number number);
 
 /* `type[sizes]`, or the bare type at rank 0, as an argument of `full` or `bitcast`. */
-kiln_value kiln_build_type(kiln_builder *builder, kiln_type type, size_t rank, const kiln_value *sizes);
+kiln_value kiln_build_type(kiln_builder *builder, kiln_type type, const kiln_value *sizes, size_t rank);
 
 /* What a variable, parameter, argument, dimension or constant holds now. */
 kiln_value kiln_build_read(kiln_builder *builder, const char *name);
 
 /* An operator ("+", "<=", or "-" with one or two arguments), a built-in ("dot"), a cast ("f32"), or one of
  * the module's functions. */
-kiln_value kiln_build_call(kiln_builder *builder, const char *name, size_t count,
-                           const kiln_value *arguments);
+kiln_value kiln_build_call(kiln_builder *builder, const char *name, const kiln_value *arguments,
+                           size_t count);
 
 /* `name` is "reduce" or "scan", and `function` names one of the module's. */
 kiln_value kiln_build_fold(kiln_builder *builder, const char *name, const char *function, kiln_value axis,
-                           size_t count, const kiln_value *tiles);
+                           const kiln_value *tiles, size_t count);
 
 /* Fills in the `count` values, two or more, of a call or a fold that has several. */
-void kiln_build_unpack(kiln_builder *builder, kiln_value call, size_t count, kiln_value *values);
+void kiln_build_unpack(kiln_builder *builder, kiln_value call, kiln_value *values, size_t count);
 
 typedef enum kiln_subscript_kind {
   KILN_SUBSCRIPT_AT,       /* `start`, `start +: size` or `start +: size until end`, by which are given */
@@ -104,18 +104,19 @@ typedef struct kiln_subscript {
 } kiln_subscript;
 
 /* `base[subscripts] else otherwise`, on a tensor or a tile. `otherwise` may be KILN_NO_VALUE. */
-kiln_value kiln_build_load(kiln_builder *builder, kiln_value base, size_t count,
-                           const kiln_subscript *subscripts, kiln_value otherwise);
-void kiln_build_store(kiln_builder *builder, kiln_value tensor, size_t count,
-                      const kiln_subscript *subscripts, kiln_value value);
+kiln_value kiln_build_load(kiln_builder *builder, kiln_value base, const kiln_subscript *subscripts,
+                           size_t count, kiln_value otherwise);
+void kiln_build_store(kiln_builder *builder, kiln_value tensor, const kiln_subscript *subscripts,
+                      size_t count, kiln_value value);
 
 /* `name(tensor[subscripts], values)`, where `name` is such as "atomic_add". */
-kiln_value kiln_build_atomic(kiln_builder *builder, const char *name, kiln_value tensor, size_t count,
-                             const kiln_subscript *subscripts, size_t value_count, const kiln_value *values);
+kiln_value kiln_build_atomic(kiln_builder *builder, const char *name, kiln_value tensor,
+                             const kiln_subscript *subscripts, size_t count, const kiln_value *values,
+                             size_t value_count);
 
 /* `name = value`. A variable carries values out of blocks and around loops. */
 void kiln_build_assign(kiln_builder *builder, const char *name, kiln_value value);
-void kiln_build_return(kiln_builder *builder, size_t count, const kiln_value *values);
+void kiln_build_return(kiln_builder *builder, const kiln_value *values, size_t count);
 void kiln_build_print(kiln_builder *builder, const char *label, kiln_value value);
 
 /* Opens the body of `for index in start .. end step step`, and gives the index. `step` may be KILN_NO_VALUE.

@@ -17,6 +17,7 @@ typedef struct kiln_handle kiln_handle;
 
 /* What is known of a device. */
 typedef struct kiln_device {
+  size_t size;             /* sizeof(kiln_device) */
   const char *name;        /* what kiln_client_open takes, such as "cuda:0" */
   const char *unavailable; /* why it cannot be opened, or NULL if it can */
   const char *runtime;     /* "cpu", "cuda", "hip" or "interp" */
@@ -68,7 +69,7 @@ typedef struct kiln_client_options {
 
 /* Makes a client with a server, channel and pool of its own, which last as long as any client, handle or
  * compiled kernel uses them. The caller releases the client. Thread-safe. */
-kiln_status kiln_client_new(const kiln_client_options *options, kiln_client **client);
+kiln_status kiln_client_create(const kiln_client_options *options, kiln_client **client);
 
 /* Makes kiln_client_open(name) give clients of this one's server, for the rest of the process. It is an error
  * if the name has been registered or opened before. The caller keeps its client. Thread-safe. */
@@ -76,7 +77,7 @@ kiln_status kiln_client_register(const char *name, kiln_client *client);
 
 /* The client's twin: the same server, handles and stream, with `full_precision` set in its variant. The
  * caller releases it. */
-kiln_status kiln_client_full_precision(kiln_client *client, kiln_client **twin);
+kiln_status kiln_client_create_full_precision(kiln_client *client, kiln_client **twin);
 
 /* The client's device, owned by the client. */
 const kiln_device *kiln_client_device(const kiln_client *client);
@@ -84,11 +85,12 @@ const kiln_device *kiln_client_device(const kiln_client *client);
 /* Handles outlive the client that made them. Takes NULL. */
 void kiln_client_release(kiln_client *client);
 
-/* Device memory holding a copy of `data`. The caller releases the handle. */
-kiln_status kiln_client_create(kiln_client *client, const void *data, size_t size, kiln_handle **handle);
-
 /* Device memory with unspecified contents. The caller releases the handle. */
-kiln_status kiln_client_empty(kiln_client *client, size_t size, kiln_handle **handle);
+kiln_status kiln_handle_create(kiln_client *client, size_t size, kiln_handle **handle);
+
+/* Device memory holding a copy of `data`. The caller releases the handle. */
+kiln_status kiln_handle_create_from_host(kiln_client *client, const void *data, size_t size,
+                                         kiln_handle **handle);
 
 /* Copies `size` bytes from `offset` in the handle to `data`, after all earlier work. */
 kiln_status kiln_client_read(kiln_client *client, const kiln_handle *handle, size_t offset, size_t size,

@@ -10,6 +10,17 @@
 extern "C" {
 #endif
 
+#define KILN_VERSION_MAJOR 1
+#define KILN_VERSION_MINOR 0
+#define KILN_VERSION_PATCH 0
+
+/* These headers' version as one number, which grows with each release. */
+#define KILN_VERSION (KILN_VERSION_MAJOR * 1000000 + KILN_VERSION_MINOR * 1000 + KILN_VERSION_PATCH)
+
+/* The library's KILN_VERSION. A program works with any library of its major version that is no older than its
+ * headers. Thread-safe. */
+int kiln_version(void);
+
 #define KILN_MAX_RANK 8
 
 typedef enum kiln_status {

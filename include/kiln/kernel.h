@@ -45,6 +45,7 @@ void kiln_kernel_release(kiln_kernel *kernel);
 typedef enum kiln_role { KILN_SCALAR, KILN_IN, KILN_OUT, KILN_INOUT } kiln_role;
 
 typedef struct kiln_parameter {
+  size_t size; /* sizeof(kiln_parameter) */
   const char *name;
   kiln_role role;
   kiln_type type; /* as declared, so possibly generic */

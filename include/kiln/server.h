@@ -12,7 +12,7 @@ extern "C" {
 typedef struct kiln_code {
   kiln_format format;
   const void *bytes; /* with a NUL after the last */
-  size_t size;
+  size_t byte_count;
   const char *entry;      /* the function's symbol */
   kiln_program *function; /* for KILN_FORMAT_FUNCTION, in place of those three */
 
@@ -32,7 +32,7 @@ typedef struct kiln_code {
 typedef struct kiln_server {
   size_t size;               /* sizeof(kiln_server) */
   void *state;               /* the first argument of each function, valid until `destroy` */
-  const kiln_device *device; /* its facts, valid until `destroy`; Kiln works out the tuning id */
+  const kiln_device *device; /* copied, but its text must last; Kiln works out the tuning id */
   const char *target;        /* what to compile for, as in kiln_kernel_emit */
 
   /* Any thread. Memory is aligned to 256 bytes, and no pending work uses what is freed. */
@@ -70,12 +70,12 @@ typedef struct kiln_server {
 
   /* Optional, all three or none: `execute` stands in. `record` prepares launches to run as one, and runs
    * nothing. Any thread may call `forget`, once no pending work uses the graph. */
-  kiln_status (*record)(void *state, size_t count, void *const *loaded, const kiln_slot *const *slots,
+  kiln_status (*record)(void *state, void *const *loaded, const kiln_slot *const *slots, size_t count,
                         void **graph);
   kiln_status (*replay)(void *state, void *graph);
   void (*forget)(void *state, void *graph);
 
-  /* Optional. The last call; it is not made if kiln_client_new fails. */
+  /* Optional. The last call; it is not made if kiln_client_create fails. */
   void (*destroy)(void *state);
 } kiln_server;
 

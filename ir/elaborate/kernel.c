@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 kiln_status specialize_variant(const kiln_variant *variant, Specialization *specialization) {
-  static const kiln_variant defaults = {.size = sizeof defaults};
-  variant = variant ? variant : &defaults;
-  if (variant->size < sizeof defaults)
-    return fail(KILN_ERROR_ARGUMENT, "the variant's size field must be sizeof(kiln_variant)");
+  kiln_variant known = {0};
+  if (variant)
+    TRY(copy_sized(variant, "kiln_variant", &known, sizeof known));
+  variant = &known;
   kiln_type float_type = variant->float_type ? variant->float_type : KILN_F32;
   kiln_type int_type = variant->int_type ? variant->int_type : KILN_I32;
   if (!is_float(float_type))

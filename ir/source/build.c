@@ -250,6 +250,7 @@ static int dimension_index(Builder *builder, Name name) {
 }
 
 void build_parameter(Builder *builder, Name name, kiln_parameter declared, const Name *dimensions) {
+  declared.size = sizeof declared;
   expect_header(builder, name.location, "a parameter");
   Routine *kernel = builder->routine;
   if (kernel->parameters.count == MAX_PARAMETERS)

@@ -228,9 +228,12 @@ void kiln_build_kernel(kiln_builder *builder, const char *name) {
 }
 
 static Node *on_parameter(kiln_builder *builder, const Request *request) {
-  const kiln_parameter *parameter = request->parameter;
-  if (!parameter)
+  if (!request->parameter)
     MISUSE(builder, "the parameter is NULL");
+  kiln_parameter known;
+  if (copy_sized(request->parameter, "kiln_parameter", &known, sizeof known) != KILN_OK)
+    MISUSE(builder, "%s", kiln_error_message());
+  const kiln_parameter *parameter = &known;
   Name name = identifier_of(builder, parameter->name);
   checked_type(builder, parameter->type);
   if ((unsigned)parameter->role > KILN_INOUT)
@@ -267,7 +270,7 @@ static Node *on_tune(kiln_builder *builder, const Request *request) {
   return NULL;
 }
 
-void kiln_build_tune(kiln_builder *builder, const char *name, size_t count, const kiln_value *candidates) {
+void kiln_build_tune(kiln_builder *builder, const char *name, const kiln_value *candidates, size_t count) {
   serve(builder, on_tune, &(Request){.name = name, .count = count, .values = candidates});
 }
 
@@ -285,7 +288,7 @@ static Node *on_grid(kiln_builder *builder, const Request *request) {
   return NULL;
 }
 
-void kiln_build_grid(kiln_builder *builder, size_t count, const kiln_value *programs) {
+void kiln_build_grid(kiln_builder *builder, const kiln_value *programs, size_t count) {
   serve(builder, on_grid, &(Request){.count = count, .values = programs});
 }
 
@@ -307,8 +310,8 @@ static Node *on_function(kiln_builder *builder, const Request *request) {
   return NULL;
 }
 
-void kiln_build_function(kiln_builder *builder, const char *name, size_t count,
-                         const char *const *arguments) {
+void kiln_build_function(kiln_builder *builder, const char *name, const char *const *arguments,
+                         size_t count) {
   serve(builder, on_function, &(Request){.name = name, .count = count, .arguments = arguments});
 }
 
@@ -352,7 +355,7 @@ static Node *on_type(kiln_builder *builder, const Request *request) {
   return build_type(&builder->core, builder->call, type, values_of(builder, request));
 }
 
-kiln_value kiln_build_type(kiln_builder *builder, kiln_type type, size_t rank, const kiln_value *sizes) {
+kiln_value kiln_build_type(kiln_builder *builder, kiln_type type, const kiln_value *sizes, size_t rank) {
   return serve(builder, on_type, &(Request){.type = type, .count = rank, .values = sizes});
 }
 
@@ -369,8 +372,8 @@ static Node *on_call(kiln_builder *builder, const Request *request) {
   return build_call(&builder->core, name, values_of(builder, request));
 }
 
-kiln_value kiln_build_call(kiln_builder *builder, const char *name, size_t count,
-                           const kiln_value *arguments) {
+kiln_value kiln_build_call(kiln_builder *builder, const char *name, const kiln_value *arguments,
+                           size_t count) {
   return serve(builder, on_call, &(Request){.name = name, .count = count, .values = arguments});
 }
 
@@ -384,7 +387,7 @@ static Node *on_fold(kiln_builder *builder, const Request *request) {
 }
 
 kiln_value kiln_build_fold(kiln_builder *builder, const char *name, const char *function, kiln_value axis,
-                           size_t count, const kiln_value *tiles) {
+                           const kiln_value *tiles, size_t count) {
   return serve(
       builder, on_fold,
       &(Request){.name = name, .function = function, .first = axis, .count = count, .values = tiles});
@@ -398,7 +401,7 @@ static Node *on_unpack(kiln_builder *builder, const Request *request) {
   return NULL;
 }
 
-void kiln_build_unpack(kiln_builder *builder, kiln_value call, size_t count, kiln_value *values) {
+void kiln_build_unpack(kiln_builder *builder, kiln_value call, kiln_value *values, size_t count) {
   if (values && count <= MAX_OPERATIONS)
     memset(values, 0, count * sizeof *values);
   serve(builder, on_unpack, &(Request){.first = call, .count = count, .parts = values});
@@ -411,8 +414,8 @@ static Node *on_load(kiln_builder *builder, const Request *request) {
   return build_access(&builder->core, OP_LOAD, place, values_of(builder, request));
 }
 
-kiln_value kiln_build_load(kiln_builder *builder, kiln_value base, size_t count,
-                           const kiln_subscript *subscripts, kiln_value otherwise) {
+kiln_value kiln_build_load(kiln_builder *builder, kiln_value base, const kiln_subscript *subscripts,
+                           size_t count, kiln_value otherwise) {
   Request request = {.first = base, .subscript_count = count, .subscripts = subscripts};
   request.count = otherwise.id != 0;
   request.values = &otherwise;
@@ -425,8 +428,8 @@ static Node *on_store(kiln_builder *builder, const Request *request) {
   return NULL;
 }
 
-void kiln_build_store(kiln_builder *builder, kiln_value tensor, size_t count,
-                      const kiln_subscript *subscripts, kiln_value value) {
+void kiln_build_store(kiln_builder *builder, kiln_value tensor, const kiln_subscript *subscripts,
+                      size_t count, kiln_value value) {
   serve(
       builder, on_store,
       &(Request){
@@ -441,8 +444,9 @@ static Node *on_atomic(kiln_builder *builder, const Request *request) {
   return build_access(&builder->core, op, place, values_of(builder, request));
 }
 
-kiln_value kiln_build_atomic(kiln_builder *builder, const char *name, kiln_value tensor, size_t count,
-                             const kiln_subscript *subscripts, size_t value_count, const kiln_value *values) {
+kiln_value kiln_build_atomic(kiln_builder *builder, const char *name, kiln_value tensor,
+                             const kiln_subscript *subscripts, size_t count, const kiln_value *values,
+                             size_t value_count) {
   Request request = {.name = name, .first = tensor, .subscript_count = count, .subscripts = subscripts};
   request.count = value_count;
   request.values = values;
@@ -466,7 +470,7 @@ static Node *on_return(kiln_builder *builder, const Request *request) {
   return NULL;
 }
 
-void kiln_build_return(kiln_builder *builder, size_t count, const kiln_value *values) {
+void kiln_build_return(kiln_builder *builder, const kiln_value *values, size_t count) {
   serve(builder, on_return, &(Request){.count = count, .values = values});
 }
 

@@ -63,7 +63,7 @@ static kiln_status link_object(LoadedObject *object, const kiln_code *code, kiln
   LLVMOrcExecutionSessionSetErrorReporter(LLVMOrcLLJITGetExecutionSession(object->jit), keep_report, object);
   TRY(define_helpers(object));
   LLVMMemoryBufferRef buffer =
-      LLVMCreateMemoryBufferWithMemoryRangeCopy(code->bytes, code->size, code->entry);
+      LLVMCreateMemoryBufferWithMemoryRangeCopy(code->bytes, code->byte_count, code->entry);
   TRY(check(object,
             LLVMOrcLLJITAddObjectFile(object->jit, LLVMOrcLLJITGetMainJITDylib(object->jit), buffer)));
   LLVMOrcExecutorAddress address = 0;

@@ -110,7 +110,7 @@ static kiln_status record_on_device(const Gpu *gpu, size_t count, void *const *l
   return status;
 }
 
-static kiln_status record(void *gpu, size_t count, void *const *loaded, const kiln_slot *const *slots,
+static kiln_status record(void *gpu, void *const *loaded, const kiln_slot *const *slots, size_t count,
                           void **graph) {
   RETURN_ON_DEVICE(gpu, record_on_device(gpu, count, loaded, slots, graph));
 }

@@ -54,12 +54,12 @@ static kiln_status copy(Direction direction, const void *from, size_t size, void
 /* The runtime is given no size, and takes it from the header. */
 static bool is_whole_hsaco(const kiln_code *code) {
   Elf64_Ehdr header;
-  if (code->size < sizeof header)
+  if (code->byte_count < sizeof header)
     return false;
   memcpy(&header, code->bytes, sizeof header);
   return memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_machine == EM_AMDGPU &&
-         header.e_shoff <= code->size &&
-         (size_t)header.e_shnum * header.e_shentsize <= code->size - header.e_shoff;
+         header.e_shoff <= code->byte_count &&
+         (size_t)header.e_shnum * header.e_shentsize <= code->byte_count - header.e_shoff;
 }
 
 /* The runtime does not promise to copy the image. */
@@ -68,12 +68,12 @@ static kiln_status load(const kiln_code *code, GpuKernel *kernel) {
     return fail(KILN_ERROR_ARGUMENT, "an AMD GPU runs HSACOs and LLVM IR, and no other code");
   if (!is_whole_hsaco(code))
     return fail(KILN_ERROR_ARGUMENT, "the code is not a whole, unbundled HSACO");
-  kernel->image = malloc(code->size);
+  kernel->image = malloc(code->byte_count);
   if (!kernel->image)
     return out_of_host_memory();
   hipModule_t module = NULL;
   hipFunction_t function = NULL;
-  TRY(HIP(hipModuleLoadData, &module, memcpy(kernel->image, code->bytes, code->size)));
+  TRY(HIP(hipModuleLoadData, &module, memcpy(kernel->image, code->bytes, code->byte_count)));
   kernel->module = module;
   kiln_status status = HIP(hipModuleGetFunction, &function, module, code->entry);
   if (status != KILN_OK)

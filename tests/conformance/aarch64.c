@@ -57,7 +57,7 @@ static kiln_status load(void *state, const kiln_code *code, void **loaded) {
   int number = machine->programs++;
   Path object = test_path("kernel%d.o", number);
   Program program = {test_path("kernel%d", number), code->slot_count};
-  bool linked = write_whole_file(object.text, code->bytes, code->size) &&
+  bool linked = write_whole_file(object.text, code->bytes, code->byte_count) &&
                 RUN_PROGRAM(COMPILER, "-static", machine->runner.text, object.text, "-lm", "-o",
                             program.path.text) == 0;
   *loaded = linked ? malloc(sizeof program) : NULL;
@@ -95,7 +95,8 @@ static bool open_machine(Machine *machine) {
 }
 
 static int register_device(void) {
-  static const kiln_device facts = {.name = "aarch64", .runtime = "qemu", .type = "cpu"};
+  static const kiln_device facts = {
+      .size = sizeof facts, .name = "aarch64", .runtime = "qemu", .type = "cpu"};
   static Machine machine;
   if (!is_installed(COMPILER) || !is_installed(EMULATOR))
     return TEST_SKIPPED;
@@ -116,7 +117,7 @@ static int register_device(void) {
                         .unload = unload,
                         .execute = execute};
   kiln_client *client = NULL;
-  kiln_status status = kiln_client_new(
+  kiln_status status = kiln_client_create(
       &(kiln_client_options){.size = sizeof(kiln_client_options), .server = &server}, &client);
   if (status == KILN_OK)
     status = kiln_client_register(facts.name, client);

@@ -22,7 +22,7 @@ static void launch(kiln_client *client, const char *name, const kiln_arg *args, 
 static kiln_arg filled_vector(kiln_client *client) {
   static const int64_t size = HUGE_SIZE;
   kiln_arg x = {.type = KILN_U8, .rank = 1, .shape = &size};
-  REQUIRE_OK(kiln_client_empty(client, HUGE_SIZE, &x.handle));
+  REQUIRE_OK(kiln_handle_create(client, HUGE_SIZE, &x.handle));
   launch(client, "fill", &x, 1);
   return x;
 }
@@ -52,7 +52,7 @@ static void check_picked(kiln_client *client, const char *name, kiln_arg *args, 
   kiln_arg *y = &args[count - 1];
   static const int64_t four = 4;
   *y = (kiln_arg){.type = KILN_U8, .rank = 1, .shape = &four};
-  REQUIRE_OK(kiln_client_empty(client, 4, &y->handle));
+  REQUIRE_OK(kiln_handle_create(client, 4, &y->handle));
   launch(client, name, args, count);
   unsigned char picked[4];
   REQUIRE_OK(kiln_client_read(client, y->handle, 0, sizeof picked, picked));
@@ -66,7 +66,7 @@ static void reaches_far_elements(void) {
   const int64_t at[] = {HUGE_SIZE - 1, INT64_C(1) << 31, HUGE_SIZE, (INT64_C(1) << 32) + 7};
   kiln_arg args[3] = {filled_vector(client), {.type = KILN_I64, .rank = 1, .shape = (int64_t[]){4}}};
   kiln_handle *indices = NULL;
-  REQUIRE_OK(kiln_client_create(client, at, sizeof at, &indices));
+  REQUIRE_OK(kiln_handle_create_from_host(client, at, sizeof at, &indices));
   args[1].handle = indices;
   check_picked(client, "pick", args, 3, at);
 
@@ -91,8 +91,8 @@ static void long_sum_does_not_stall(void) {
   float value = 1;
   kiln_arg args[] = {{.type = KILN_F32, .rank = 1, .shape = (int64_t[]){1 << 29}, .strides = (int64_t[]){0}},
                      {.type = KILN_F32}};
-  REQUIRE_OK(kiln_client_create(client, &value, sizeof value, &args[0].handle));
-  REQUIRE_OK(kiln_client_empty(client, sizeof value, &args[1].handle));
+  REQUIRE_OK(kiln_handle_create_from_host(client, &value, sizeof value, &args[0].handle));
+  REQUIRE_OK(kiln_handle_create(client, sizeof value, &args[1].handle));
   launch(client, "long_sum", args, 2);
   REQUIRE_OK(kiln_client_read(client, args[1].handle, 0, sizeof value, &value));
   CHECK_NEAR(value, 536870912, 0);

@@ -7,7 +7,7 @@ static kiln_builder *b;
 #define READ(name) kiln_build_read(b, name)
 #define CALL(name, ...) kiln_build_call(b, name, KILN_VALUES(__VA_ARGS__))
 #define NUMBER(...) kiln_build_number(b, (kiln_number){__VA_ARGS__})
-#define PARAMETER(...) kiln_build_parameter(b, &(kiln_parameter){__VA_ARGS__})
+#define PARAMETER(...) kiln_build_parameter(b, &(kiln_parameter){sizeof(kiln_parameter), __VA_ARGS__})
 
 static void begin(void) {
   REQUIRE_OK(kiln_builder_create("built", &b));
@@ -55,11 +55,11 @@ static void build_constructs_control(kiln_value low) {
   kiln_build_end(b);
 
   kiln_build_if(b, NUMBER(KILN_BOOL, .i = 1));
-  kiln_build_atomic(b, "atomic_cas", READ("count"), 0, NULL,
+  kiln_build_atomic(b, "atomic_cas", READ("count"), NULL, 0,
                     KILN_VALUES(CALL(">>", INT(INT64_MIN), INT(63)), INT(1)));
   kiln_build_else(b);
   kiln_subscript column[] = {{.kind = KILN_SUBSCRIPT_ALL}, {.kind = KILN_SUBSCRIPT_NEW_AXIS}};
-  kiln_build_print(b, "a \"label\"\n", kiln_build_load(b, low, 2, column, KILN_NO_VALUE));
+  kiln_build_print(b, "a \"label\"\n", kiln_build_load(b, low, column, 2, KILN_NO_VALUE));
   kiln_build_end(b);
 }
 
@@ -69,29 +69,29 @@ static void build_constructs_body(void) {
   kiln_build_assign(b, "start", CALL("*", CALL("pid", INT(0)), size));
   kiln_subscript window[] = {{.start = READ("start"), .size = size, .end = READ("N")},
                              {.start = INT(0), .size = INT(4)}};
-  kiln_build_assign(b, "rows", kiln_build_load(b, READ("x"), 2, window, READ("LOW")));
+  kiln_build_assign(b, "rows", kiln_build_load(b, READ("x"), window, 2, READ("LOW")));
   kiln_value range[2];
   kiln_build_unpack(
-      b, kiln_build_fold(b, "reduce", "extremes", INT(1), KILN_VALUES(READ("rows"), READ("rows"))), 2, range);
-  kiln_build_assign(b, "total", CALL("full", kiln_build_type(b, KILN_WIDE, 1, &size), INT(0)));
+      b, kiln_build_fold(b, "reduce", "extremes", INT(1), KILN_VALUES(READ("rows"), READ("rows"))), range, 2);
+  kiln_build_assign(b, "total", CALL("full", kiln_build_type(b, KILN_WIDE, &size, 1), INT(0)));
   build_constructs_control(range[0]);
   kiln_subscript scatter = {.start = CALL("+", READ("start"), CALL("arange", size))};
-  kiln_build_store(b, READ("y"), 1, &scatter, CALL("-", range[1]));
-  kiln_value ones = CALL("bitcast", NUMBER(KILN_U64, .u = UINT64_MAX), kiln_build_type(b, KILN_I64, 0, NULL));
+  kiln_build_store(b, READ("y"), &scatter, 1, CALL("-", range[1]));
+  kiln_value ones = CALL("bitcast", NUMBER(KILN_U64, .u = UINT64_MAX), kiln_build_type(b, KILN_I64, NULL, 0));
   CALL("note", READ("count"), ones);
   kiln_build_end(b);
 }
 
 static void builds_every_construct(void) {
   begin();
-  kiln_build_function(b, "extremes", 4, (const char *[]){"low1", "high1", "low2", "high2"});
+  kiln_build_function(b, "extremes", (const char *[]){"low1", "high1", "low2", "high2"}, 4);
   kiln_value low = CALL("minimum", READ("low1"), READ("low2"));
   kiln_build_return(b, KILN_VALUES(low, CALL("maximum", READ("high1"), READ("high2"))));
   kiln_build_end(b);
   build_constructs_header();
   build_constructs_body();
-  kiln_build_function(b, "note", 2, (const char *[]){"tensor", "value"});
-  kiln_build_atomic(b, "atomic_add", READ("tensor"), 0, NULL, KILN_VALUES(CALL("~", READ("value"))));
+  kiln_build_function(b, "note", (const char *[]){"tensor", "value"}, 2);
+  kiln_build_atomic(b, "atomic_add", READ("tensor"), NULL, 0, KILN_VALUES(CALL("~", READ("value"))));
   kiln_build_end(b);
   CHECK_TEXT(print_module(finish()), print_module(parse(read_text("tests/language/constructs.kiln"))));
 }
@@ -105,14 +105,14 @@ static const char *build_op(Opcode op) {
   REQUIRE(info->min_arguments <= COUNT_OF(args));
   const char *list = repeat("n, ", info->min_arguments);
   if (is_atomic(op)) {
-    kiln_build_assign(b, "a", kiln_build_atomic(b, info->spelling, n, 0, NULL, count, args));
+    kiln_build_assign(b, "a", kiln_build_atomic(b, info->spelling, n, NULL, 0, args, count));
     return FORMAT("%s(n[], %s)", info->spelling, list);
   }
   if (op == OP_REDUCE || op == OP_SCAN) {
-    kiln_build_assign(b, "a", kiln_build_fold(b, info->spelling, "f", n, 1, args));
+    kiln_build_assign(b, "a", kiln_build_fold(b, info->spelling, "f", n, args, 1));
     return FORMAT("%s(f, n, n)", info->spelling);
   }
-  kiln_build_assign(b, "a", kiln_build_call(b, info->spelling, count, args));
+  kiln_build_assign(b, "a", kiln_build_call(b, info->spelling, args, count));
   if (info->binding == BIND_NONE)
     return FORMAT("%s(%s)", info->spelling, list);
   return FORMAT("%s %s n", info->binding == BIND_UNARY ? "" : "n", info->spelling);
@@ -125,7 +125,7 @@ static void builds_every_op_by_its_spelling(void) {
     begin_body();
     const char *text = FORMAT("kernel k(n: i32) grid 1 { a = %s }\nfn f() {}", build_op(op));
     kiln_build_end(b);
-    kiln_build_function(b, "f", 0, NULL);
+    kiln_build_function(b, "f", NULL, 0);
     kiln_build_end(b);
     kiln_module *module = finish();
     const NodeList *body = &module->kernels.items[0]->body;
@@ -170,9 +170,11 @@ static void bad_arguments_are_refused(void) {
   REFUSES(begin, ARGUMENT, "a name is NULL", kiln_build_kernel(b, NULL));
   REFUSES(begin, ARGUMENT, "'' is no name", kiln_build_kernel(b, ""));
   REFUSES(begin, ARGUMENT, "'k() {}' is no name", kiln_build_kernel(b, "k() {}"));
-  REFUSES(begin, ARGUMENT, "'2x' is no name", kiln_build_function(b, "f", 1, (const char *[]){"2x"}));
+  REFUSES(begin, ARGUMENT, "'2x' is no name", kiln_build_function(b, "f", (const char *[]){"2x"}, 1));
   REFUSES(begin, KERNEL, "'for' is a keyword", kiln_build_kernel(b, "for"));
   REFUSES(begin_header, ARGUMENT, "the parameter is NULL", kiln_build_parameter(b, NULL));
+  REFUSES(begin_header, ARGUMENT, "must be sizeof(kiln_parameter)",
+          kiln_build_parameter(b, &(kiln_parameter){.name = "x"}));
   REFUSES(begin_header, ARGUMENT, "0 is no type", PARAMETER(.name = "x"));
   REFUSES(begin_header, ARGUMENT, "7 is no role", PARAMETER("x", 7, .type = KILN_F32));
   REFUSES(begin_header, ARGUMENT, "cannot have rank 1", PARAMETER("x", KILN_SCALAR, KILN_F32, .rank = 1));
@@ -180,19 +182,19 @@ static void bad_arguments_are_refused(void) {
   REFUSES(begin_header, LIMIT, "the limit is 8", PARAMETER("x", KILN_IN, KILN_F32, .rank = 9));
   REFUSES(begin_header, KERNEL, "between 0 and", PARAMETER("x", KILN_IN, KILN_F32, 1, .shape = {-1}));
   REFUSES(begin_body, ARGUMENT, "a value is missing", CALL("abs", KILN_NO_VALUE));
-  REFUSES(begin_body, ARGUMENT, "an array of 2 is NULL", kiln_build_call(b, "+", 2, NULL));
-  REFUSES(begin_body, LIMIT, "an array is too long", kiln_build_call(b, "+", SIZE_MAX, &KILN_NO_VALUE));
-  REFUSES(begin_body, ARGUMENT, "an array of 2 is NULL", kiln_build_unpack(b, INT(1), 2, NULL));
+  REFUSES(begin_body, ARGUMENT, "an array of 2 is NULL", kiln_build_call(b, "+", NULL, 2));
+  REFUSES(begin_body, LIMIT, "an array is too long", kiln_build_call(b, "+", &KILN_NO_VALUE, SIZE_MAX));
+  REFUSES(begin_body, ARGUMENT, "an array of 2 is NULL", kiln_build_unpack(b, INT(1), NULL, 2));
   REFUSES(begin_body, ARGUMENT, "a number needs a type", NUMBER(KILN_FLOAT, .f = 1));
-  REFUSES(begin_body, ARGUMENT, "99 is no type", kiln_build_type(b, 99, 0, NULL));
+  REFUSES(begin_body, ARGUMENT, "99 is no type", kiln_build_type(b, 99, NULL, 0));
   REFUSES(begin_body, ARGUMENT, "the label is NULL", kiln_build_print(b, NULL, INT(1)));
   REFUSES(begin_body, ARGUMENT, "'+' is no built-in atomic",
-          kiln_build_atomic(b, "+", INT(1), 0, NULL, 0, NULL));
-  REFUSES(begin_body, ARGUMENT, "'sum' is not the built-in", kiln_build_fold(b, "sum", "f", INT(0), 0, NULL));
+          kiln_build_atomic(b, "+", INT(1), NULL, 0, NULL, 0));
+  REFUSES(begin_body, ARGUMENT, "'sum' is not the built-in", kiln_build_fold(b, "sum", "f", INT(0), NULL, 0));
   REFUSES(begin_body, ARGUMENT, "9 is no kind of subscript",
-          kiln_build_load(b, INT(1), 1, &(kiln_subscript){.kind = 9}, KILN_NO_VALUE));
+          kiln_build_load(b, INT(1), &(kiln_subscript){.kind = 9}, 1, KILN_NO_VALUE));
   REFUSES(begin_body, ARGUMENT, "a value is missing",
-          kiln_build_load(b, INT(1), 1, &(kiln_subscript){.start = INT(0), .end = INT(1)}, KILN_NO_VALUE));
+          kiln_build_load(b, INT(1), &(kiln_subscript){.start = INT(0), .end = INT(1)}, 1, KILN_NO_VALUE));
   REFUSES(begin_body, KERNEL, "'+' takes 2 arguments, not 1", CALL("+", INT(1)));
   REFUSES(begin_body, KERNEL, "takes a subscripted tensor first", CALL("atomic_add", INT(1)));
   REFUSES(begin_body, KERNEL, "takes a function first", CALL("scan", INT(1), INT(1), INT(1)));
@@ -215,7 +217,7 @@ static void calls_out_of_order_are_refused(void) {
   REFUSES(begin_body, KERNEL, "follows no 'if'", kiln_build_if(b, INT(1)), kiln_build_else(b),
           kiln_build_else(b));
   REFUSES(begin_body, KERNEL, "define the function 'abs' before", CALL("abs", INT(1)), kiln_build_end(b),
-          kiln_build_function(b, "abs", 0, NULL));
+          kiln_build_function(b, "abs", NULL, 0));
 }
 
 static void values_stay_in_their_block_and_builder(void) {
@@ -227,10 +229,10 @@ static void values_stay_in_their_block_and_builder(void) {
           kiln_build_end(b), CALL("-", v));
   REFUSES(begin_body, ARGUMENT, outside, kiln_build_while(b), v = READ("n"), kiln_build_do(b, v),
           CALL("-", v));
-  REFUSES(begin_header, ARGUMENT, outside, v = INT(1), kiln_build_grid(b, 1, &v), kiln_build_body(b),
+  REFUSES(begin_header, ARGUMENT, outside, v = INT(1), kiln_build_grid(b, &v, 1), kiln_build_body(b),
           CALL("-", v));
-  REFUSES(begin_body, ARGUMENT, outside, v = INT(1), kiln_build_end(b), kiln_build_function(b, "f", 0, NULL),
-          kiln_build_return(b, 1, &v));
+  REFUSES(begin_body, ARGUMENT, outside, v = INT(1), kiln_build_end(b), kiln_build_function(b, "f", NULL, 0),
+          kiln_build_return(b, &v, 1));
   REFUSES(begin_body, ARGUMENT, "comes from another builder", CALL("-", v));
 }
 
@@ -263,13 +265,13 @@ static void add_values(Generator *generator, int count) {
       v[j] = any_value(generator);
     kiln_subscript at = {.start = v[1], .size = choose(generator, 2) ? v[2] : KILN_NO_VALUE};
     switch (choose(generator, 9)) {
-    case 0: v[0] = kiln_build_call(b, unary[choose(generator, COUNT_OF(unary))], 1, v); break;
-    case 1: v[0] = kiln_build_type(b, KILN_F32, (size_t)choose(generator, 3), v); break;
-    case 2: v[0] = kiln_build_load(b, v[0], 1, &at, choose(generator, 2) ? v[2] : KILN_NO_VALUE); break;
-    case 3: v[0] = kiln_build_atomic(b, "atomic_or", v[0], 1, &at, 1, &v[2]); break;
-    case 4: kiln_build_unpack(b, v[0], 2, v); break;
+    case 0: v[0] = kiln_build_call(b, unary[choose(generator, COUNT_OF(unary))], v, 1); break;
+    case 1: v[0] = kiln_build_type(b, KILN_F32, v, (size_t)choose(generator, 3)); break;
+    case 2: v[0] = kiln_build_load(b, v[0], &at, 1, choose(generator, 2) ? v[2] : KILN_NO_VALUE); break;
+    case 3: v[0] = kiln_build_atomic(b, "atomic_or", v[0], &at, 1, &v[2], 1); break;
+    case 4: kiln_build_unpack(b, v[0], v, 2); break;
     case 5: break;
-    default: v[0] = kiln_build_call(b, binary[choose(generator, COUNT_OF(binary))], 2, v); break;
+    default: v[0] = kiln_build_call(b, binary[choose(generator, COUNT_OF(binary))], v, 2); break;
     }
     PUSH(&scratch, generator->visible, v[0]);
   }
@@ -304,7 +306,7 @@ static void add_block(Generator *generator, int depth) {
     kiln_value value = any_value(generator);
     switch (choose(generator, depth < 3 ? 4 : 2)) {
     case 0: kiln_build_assign(b, choose(generator, 2) ? "n" : "a", value); break;
-    case 1: kiln_build_store(b, any_value(generator), 0, NULL, value); break;
+    case 1: kiln_build_store(b, any_value(generator), NULL, 0, value); break;
     default: add_control(generator, depth);
     }
   }
@@ -323,7 +325,7 @@ static void random_programs_print_as_fixed_points(void) {
     kiln_build_body(b);
     add_block(&generator, 0);
     kiln_build_end(b);
-    kiln_build_function(b, "f", 2, (const char *[]){"p", "q"});
+    kiln_build_function(b, "f", (const char *[]){"p", "q"}, 2);
     kiln_build_end(b);
     kiln_module *module = finish();
     const char *overridden = print_kernel(module->kernels.items[0], &(Literal){KILN_I64, 3});

@@ -105,8 +105,8 @@ static void evaluate(const char *device, Formula formula, bool with_prelude, Sam
   kiln_kernel *kernel = make_kernel(formula, with_prelude);
   kiln_client *client;
   REQUIRE_OK(kiln_client_open(device, NULL, &client));
-  REQUIRE_OK(kiln_client_create(client, bytes, 3 * count * operand_size, &args[0].handle));
-  REQUIRE_OK(kiln_client_empty(client, count * result_size, &args[1].handle));
+  REQUIRE_OK(kiln_handle_create_from_host(client, bytes, 3 * count * operand_size, &args[0].handle));
+  REQUIRE_OK(kiln_handle_create(client, count * result_size, &args[1].handle));
   REQUIRE_OK(kiln_client_execute(client, kernel, args, 2));
   REQUIRE_OK(kiln_client_read(client, args[1].handle, 0, count * result_size, bytes));
   for (size_t i = 0; i < count; i++)

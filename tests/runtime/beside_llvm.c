@@ -21,8 +21,8 @@ static bool kiln_works(void *kiln) {
   bool works =
       FIND(kiln, kiln_module_load)("tests/runtime/kernels.kiln", &module) == KILN_OK &&
       FIND(kiln, kiln_kernel_create)(module, "scale", NULL, 0, &kernel) == KILN_OK &&
-      FIND(kiln, kiln_client_new)(&options, &client) == KILN_OK &&
-      FIND(kiln, kiln_client_import)(client, values, sizeof values, NULL, NULL, &args[0].handle) == KILN_OK &&
+      FIND(kiln, kiln_client_create)(&options, &client) == KILN_OK &&
+      FIND(kiln, kiln_handle_import)(client, values, sizeof values, NULL, NULL, &args[0].handle) == KILN_OK &&
       FIND(kiln, kiln_client_execute)(client, kernel, args, 2) == KILN_OK;
   FIND(kiln, kiln_handle_release)(args[0].handle);
   FIND(kiln, kiln_client_release)(client);

@@ -22,7 +22,7 @@ static bool doubles_rightly(kiln_client *client, kiln_module *module) {
   kiln_kernel *scale = NULL;
   kiln_handle *x = NULL;
   bool right = kiln_kernel_create(module, "scale", NULL, 0, &scale) == KILN_OK &&
-               kiln_client_create(client, (float[]){1, 2, 3}, 12, &x) == KILN_OK &&
+               kiln_handle_create_from_host(client, (float[]){1, 2, 3}, 12, &x) == KILN_OK &&
                LAUNCH(client, scale, FLOATS(x, 3), REAL(2)) == KILN_OK && holds_ramp(client, x, 3, 2, 2);
   kiln_handle_release(x);
   kiln_kernel_release(scale);
@@ -46,7 +46,7 @@ static kiln_client_options options_for(const char *device, const char *folder) {
 static bool run_alone(kiln_client_options options) {
   kiln_client *client = NULL;
   kiln_module *module = NULL;
-  bool right = kiln_client_new(&options, &client) == KILN_OK &&
+  bool right = kiln_client_create(&options, &client) == KILN_OK &&
                kiln_module_load("tests/runtime/kernels.kiln", &module) == KILN_OK &&
                doubles_rightly(client, module);
   kiln_module_release(module);

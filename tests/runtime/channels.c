@@ -18,7 +18,7 @@ static void work_keeps_its_order(void) {
   for (int step = 0; step < STEPS; step++) {
     float value = (float)step;
     kiln_handle *term = NULL;
-    REQUIRE_OK(kiln_client_create(client, &value, sizeof value, &term));
+    REQUIRE_OK(kiln_handle_create_from_host(client, &value, sizeof value, &term));
     REQUIRE_OK(LAUNCH(client, add, total, FLOATS(term, 1), total));
     kiln_handle_release(term);
     REQUIRE_OK(kiln_client_read_async(client, total.handle, 0, sizeof(float), &seen[step]));
@@ -35,7 +35,7 @@ static void pending_work_outlives_its_kernel_and_memory(void) {
   kiln_kernel *add = NULL;
   kiln_handle *term = NULL;
   REQUIRE_OK(kiln_kernel_create(kernels(), "add", NULL, 0, &add));
-  REQUIRE_OK(kiln_client_empty(client, 4 << 20, &term));
+  REQUIRE_OK(kiln_handle_create(client, 4 << 20, &term));
   CHECK_OK(kiln_client_copy(client, ramp(client, 9999, 0, 1), term));
   for (int round = 0; round < 2; round++) {
     for (int i = 0; i < 25; i++)
@@ -61,7 +61,7 @@ static bool double_ten_times(void *context, int thread) {
   for (int i = 0; i < count; i++)
     values[i] = (float)(thread + i);
   kiln_handle *x = NULL;
-  bool right = kiln_client_create(shared->client, values, 4 * (size_t)count, &x) == KILN_OK;
+  bool right = kiln_handle_create_from_host(shared->client, values, 4 * (size_t)count, &x) == KILN_OK;
   for (int i = 0; i < 10 && right; i++)
     right = LAUNCH(shared->client, shared->kernel, FLOATS(x, count), REAL(2)) == KILN_OK;
   right = right && holds_ramp(shared->client, x, count, 1024.0F * (float)thread, 1024);

@@ -52,23 +52,23 @@ static void racing_threads_get_one_server(void) {
 static void bad_options_are_named(void) {
   kiln_client *client = NULL;
   kiln_client_options options = {.size = sizeof options};
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT, "either a device or a server");
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT, "either a device or a server");
   options.device = "cpu";
   options.tuning_seconds = -1;
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT, "tuning_seconds");
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT, "tuning_seconds");
   options.channel = 9;
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT, "direct, mutex or queue");
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT, "direct, mutex or queue");
   options.size = offsetof(kiln_client_options, channel); /* an older caller's, which ends before those two */
   setenv("KILN_TUNING", "yes", 1);
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT,
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT,
               "KILN_TUNING is 'yes', but must be off, on");
   unsetenv("KILN_TUNING");
   setenv("KILN_CACHE", "0", 1);
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT,
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT,
               "KILN_CACHE is '0', but must be on or off");
   unsetenv("KILN_CACHE");
-  REQUIRE_OK(kiln_client_new(&options, &client));
-  CHECK_FAILS(kiln_client_on_stream(client, &options, &(kiln_client *){NULL}), KILN_ERROR_ARGUMENT,
+  REQUIRE_OK(kiln_client_create(&options, &client));
+  CHECK_FAILS(kiln_client_create_on_stream(client, &options, &(kiln_client *){NULL}), KILN_ERROR_ARGUMENT,
               "no streams");
   kiln_client_release(client);
 }
@@ -244,7 +244,7 @@ static void the_callers_rounding_mode_neither_counts_nor_changes(void) {
 static Specialization specialization_for(kiln_arg x, kiln_arg y) {
   kiln_client *client = new_client((kiln_client_options){.device = "interp"});
   kiln_kernel *copy = kernel_named("copy", NULL);
-  REQUIRE_OK(kiln_client_import(client, (void *)4096, (size_t)1 << 40, NULL, NULL, &x.handle));
+  REQUIRE_OK(kiln_handle_import(client, (void *)4096, (size_t)1 << 40, NULL, NULL, &x.handle));
   y.handle = x.handle;
   choice_of(client, copy, ARGS(x, y));
   kiln_handle_release(x.handle);

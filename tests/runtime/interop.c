@@ -18,20 +18,20 @@ static void foreign_memory_is_used_in_place(void) {
   void *address = NULL;
   int releases = 0;
   CHECK(kiln_handle_can_mut(original));
-  REQUIRE_OK(kiln_client_export(owner, original, &address));
+  REQUIRE_OK(kiln_handle_export(owner, original, &address));
   CHECK(!kiln_handle_can_mut(original));
-  REQUIRE_OK(kiln_client_import(client, address, 2000, count_release, &releases, &wrapped));
+  REQUIRE_OK(kiln_handle_import(client, address, 2000, count_release, &releases, &wrapped));
   CHECK(!kiln_handle_can_mut(wrapped));
   CHECK_OK(LAUNCH(client, scale, FLOATS(wrapped, 500), REAL(3)));
   CHECK_INT(releases, 0);
   kiln_handle_release(wrapped);
   CHECK_INT(releases, 1);
   CHECK(holds_ramp(owner, original, 500, 0, 3));
-  REQUIRE_OK(kiln_client_import(client, address, 2000, NULL, NULL, &wrapped));
+  REQUIRE_OK(kiln_handle_import(client, address, 2000, NULL, NULL, &wrapped));
   CHECK_OK(LAUNCH(client, scale, FLOATS(wrapped, 500), REAL(2)));
   kiln_handle_release(wrapped);
   CHECK(holds_ramp(owner, original, 500, 0, 6));
-  CHECK_FAILS(kiln_client_import(client, address, SIZE_MAX, NULL, NULL, &wrapped), KILN_ERROR_ARGUMENT,
+  CHECK_FAILS(kiln_handle_import(client, address, SIZE_MAX, NULL, NULL, &wrapped), KILN_ERROR_ARGUMENT,
               "overflow");
   release_all();
 }
@@ -42,16 +42,16 @@ static void a_view_goes_through_dlpack_and_back(void) {
   kiln_arg y = FLOATS(zeros(client, 24), 2, 3);
   DLManagedTensorVersioned *tensor = NULL;
   kiln_arg view;
-  REQUIRE_OK(kiln_client_create(client, (float[]){0, 1, 2, 3, 4, 5, 6, 7}, 32, &memory));
+  REQUIRE_OK(kiln_handle_create_from_host(client, (float[]){0, 1, 2, 3, 4, 5, 6, 7}, 32, &memory));
   REQUIRE_OK(
-      kiln_client_export_dlpack(client, (kiln_arg[]){STRIDED(FLOATS(memory, 2, 3), 7, -3, -1)}, &tensor));
+      kiln_handle_export_dlpack(client, (kiln_arg[]){STRIDED(FLOATS(memory, 2, 3), 7, -3, -1)}, &tensor));
   kiln_handle_release(memory);
   const DLTensor *described = &tensor->dl_tensor;
   CHECK(tensor->version.major == 1 && tensor->flags == 0 && described->ndim == 2);
   CHECK(described->dtype.code == kDLFloat && described->dtype.bits == 32 && described->dtype.lanes == 1);
   CHECK(described->shape[0] == 2 && described->shape[1] == 3 && described->strides[0] == -3);
   CHECK_INT(described->device.device_type, strncmp(test_device(), "cuda", 4) == 0 ? kDLCUDA : kDLCPU);
-  REQUIRE_OK(kiln_client_import_dlpack(client, tensor, &view));
+  REQUIRE_OK(kiln_handle_import_dlpack(client, tensor, &view));
   CHECK_INT(kiln_handle_size(view.handle), 24);
   CHECK_OK(LAUNCH(client, kernel_named("copy", NULL), view, y));
   CHECK_INT(usage_of(client).used, 512);
@@ -68,10 +68,10 @@ static void dlpack_keeps_every_type(void) {
   for (kiln_type type = KILN_BOOL; type <= KILN_F64; type++) {
     DLManagedTensorVersioned *tensor = NULL;
     kiln_arg view;
-    REQUIRE_OK(kiln_client_export_dlpack(client, &TENSOR(memory, type, 1, type % 2 ? 4 : 0), &tensor));
+    REQUIRE_OK(kiln_handle_export_dlpack(client, &TENSOR(memory, type, 1, type % 2 ? 4 : 0), &tensor));
     CHECK_INT(tensor->dl_tensor.dtype.code, codes[type - KILN_BOOL]);
     CHECK_INT(tensor->dl_tensor.strides[0], type % 2 ? 4 : 1);
-    REQUIRE_OK(kiln_client_import_dlpack(client, tensor, &view));
+    REQUIRE_OK(kiln_handle_import_dlpack(client, tensor, &view));
     CHECK_INT(view.type, type);
     kiln_handle_release(view.handle);
   }
@@ -82,7 +82,7 @@ static void dlpack_refusals_leave_the_tensor_to_the_caller(void) {
   kiln_client *client = new_client((kiln_client_options){0});
   DLManagedTensorVersioned *tensor = NULL;
   kiln_arg view;
-  REQUIRE_OK(kiln_client_export_dlpack(client, &FLOATS(ramp(client, 4, 0, 1), 4), &tensor));
+  REQUIRE_OK(kiln_handle_export_dlpack(client, &FLOATS(ramp(client, 4, 0, 1), 4), &tensor));
   DLManagedTensorVersioned bad[] = {*tensor, *tensor, *tensor, *tensor};
   const char *reasons[] = {"DLPack 2", "no type for", "DLPack's device", "rank is 9"};
   bad[0].version.major = 2;
@@ -90,9 +90,9 @@ static void dlpack_refusals_leave_the_tensor_to_the_caller(void) {
   bad[2].dl_tensor.device.device_type = kDLVulkan;
   bad[3].dl_tensor.ndim = 9;
   for (int i = 0; i < COUNT_OF(bad); i++)
-    CHECK_FAILS(kiln_client_import_dlpack(client, &bad[i], &view), KILN_ERROR_ARGUMENT, reasons[i]);
+    CHECK_FAILS(kiln_handle_import_dlpack(client, &bad[i], &view), KILN_ERROR_ARGUMENT, reasons[i]);
   tensor->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
-  REQUIRE_OK(kiln_client_import_dlpack(client, tensor, &view));
+  REQUIRE_OK(kiln_handle_import_dlpack(client, tensor, &view));
   CHECK_FAILS(LAUNCH(client, kernel_named("scale", NULL), view, REAL(2)), KILN_ERROR_ARGUMENT, "read-only");
   CHECK_FAILS(kiln_client_write(client, view.handle, 0, 1, ""), KILN_ERROR_ARGUMENT, "read-only");
   CHECK(holds_ramp(client, view.handle, 4, 0, 1));
@@ -106,7 +106,7 @@ static kiln_status record_two_launches(void *context, kiln_client *recorder) {
   kiln_kernel *add = NULL;
   kiln_handle *sum = NULL;
   TRY(kiln_kernel_create(kernels(), "add", NULL, 0, &add));
-  TRY(kiln_client_empty(recorder, 1200, &sum));
+  TRY(kiln_handle_create(recorder, 1200, &sum));
   CHECK_OK(LAUNCH(recorder, add, x, x, FLOATS(sum, 300)));
   CHECK_OK(LAUNCH(recorder, add, x, FLOATS(sum, 300), x));
   kiln_handle_release(sum);
@@ -124,8 +124,8 @@ static void a_graph_replays_its_launches(void) {
   kiln_client *client = new_client((kiln_client_options){0});
   kiln_handle *x = ramp(client, 300, 0, 1);
   kiln_graph *graph = NULL;
-  CHECK_FAILS(kiln_client_record(client, record_then_read, x, &graph), KILN_ERROR_ARGUMENT, "only launches");
-  REQUIRE_OK(kiln_client_record(client, record_two_launches, x, &graph));
+  CHECK_FAILS(kiln_graph_record(client, record_then_read, x, &graph), KILN_ERROR_ARGUMENT, "only launches");
+  REQUIRE_OK(kiln_graph_record(client, record_two_launches, x, &graph));
   CHECK(holds_ramp(client, x, 300, 0, 1) && !kiln_handle_can_mut(x));
   kiln_handle *bystander = ramp(client, 300, 7, 0);
   CHECK_OK(kiln_client_replay(client, graph));
@@ -155,7 +155,7 @@ static void a_profile_counts_each_launch(void) {
   size_t count = 0;
   CHECK_FAILS(kiln_client_stop_profile(client, NULL, &timings, &count), KILN_ERROR_ARGUMENT,
               "not being profiled");
-  REQUIRE_OK(kiln_client_record(client, record_two_launches, x, &graph));
+  REQUIRE_OK(kiln_graph_record(client, record_two_launches, x, &graph));
   CHECK_OK(kiln_client_start_profile(client));
   CHECK_FAILS(kiln_client_start_profile(client), KILN_ERROR_ARGUMENT, "already");
   for (int i = 0; i < 1100; i++)

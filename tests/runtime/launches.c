@@ -205,7 +205,7 @@ static void the_full_precision_twin_shares_buffers_and_is_closer(void) {
   kiln_client *client = new_client((kiln_client_options){
       .variant = &(kiln_variant){.size = sizeof(kiln_variant), .float_type = KILN_BF16}});
   kiln_client *twin = NULL;
-  REQUIRE_OK(kiln_client_full_precision(client, &twin));
+  REQUIRE_OK(kiln_client_create_full_precision(client, &twin));
   uint16_t ones[1000];
   for (int i = 0; i < COUNT_OF(ones); i++)
     ones[i] = 0x3f80;

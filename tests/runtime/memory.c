@@ -8,7 +8,7 @@ enum { MIB = 1 << 20 };
 
 static kiln_handle *empty(kiln_client *client, size_t size) {
   kiln_handle *handle = NULL;
-  REQUIRE_OK(kiln_client_empty(client, size, &handle));
+  REQUIRE_OK(kiln_handle_create(client, size, &handle));
   return handle;
 }
 
@@ -85,7 +85,7 @@ static void blocks_never_share_bytes_and_merge_again(void) {
     for (int i = 0; i < COUNT_OF(held) && step % 50 == 0; i++) {
       void *address = NULL;
       if (held[i])
-        REQUIRE_OK(kiln_client_export(client, held[i], &address));
+        REQUIRE_OK(kiln_handle_export(client, held[i], &address));
       starts[i] = (uintptr_t)address;
       CHECK(starts[i] % 256 == 0);
       for (int other = 0; other < i; other++)
@@ -132,10 +132,10 @@ static void running_out_leaves_the_client_usable(void) {
   kiln_client *client = new_client((kiln_client_options){0});
   kiln_client *uncapped = new_client((kiln_client_options){.memory_limit = SIZE_MAX});
   kiln_handle *handle = NULL;
-  CHECK_FAILS(kiln_client_empty(client, kiln_client_device(client)->memory + 1, &handle), KILN_ERROR_MEMORY,
+  CHECK_FAILS(kiln_handle_create(client, kiln_client_device(client)->memory + 1, &handle), KILN_ERROR_MEMORY,
               "limit");
-  CHECK_FAILS(kiln_client_empty(client, SIZE_MAX, &handle), KILN_ERROR_MEMORY, "cannot allocate");
-  CHECK_FAILS(kiln_client_empty(uncapped, (size_t)1 << 48, &handle), KILN_ERROR_MEMORY, "cannot allocate");
+  CHECK_FAILS(kiln_handle_create(client, SIZE_MAX, &handle), KILN_ERROR_MEMORY, "cannot allocate");
+  CHECK_FAILS(kiln_handle_create(uncapped, (size_t)1 << 48, &handle), KILN_ERROR_MEMORY, "cannot allocate");
   CHECK(!handle);
   adds_four_numbers(client);
   adds_four_numbers(uncapped);
@@ -147,7 +147,7 @@ static void the_pool_trims_before_it_passes_its_cap(void) {
   kiln_handle *refused = NULL;
   kiln_handle_release(empty(client, 6 * MIB));
   kiln_handle *held = empty(client, 9 * MIB);
-  CHECK_FAILS(kiln_client_empty(client, 2 * MIB, &refused), KILN_ERROR_MEMORY, "its limit is 10485760");
+  CHECK_FAILS(kiln_handle_create(client, 2 * MIB, &refused), KILN_ERROR_MEMORY, "its limit is 10485760");
   adds_four_numbers(client);
   CHECK(usage_of(client).reserved <= 10 * MIB);
   kiln_handle_release(held);

@@ -85,7 +85,8 @@ static void destroy(void *mock) {
 }
 
 static const kiln_server *open_mock(Mock *mock) {
-  static const kiln_device facts = {.name = "mock:3", .runtime = "mock", .type = "npu", .index = 3};
+  static const kiln_device facts = {
+      .size = sizeof facts, .name = "mock:3", .runtime = "mock", .type = "npu", .index = 3};
   mock->server = (kiln_server){.size = sizeof(kiln_server),
                                .state = mock,
                                .device = &facts,
@@ -137,15 +138,15 @@ static void a_refused_server_stays_the_callers(void) {
   kiln_client *client = NULL;
   kiln_variant bad = {.size = sizeof bad, .float_type = KILN_I8};
   kiln_client_options options = {.size = sizeof options, .server = open_mock(&mock), .variant = &bad};
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT, "float");
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT, "float");
   mock.server.target = "abacus";
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_UNAVAILABLE, "no target 'abacus'");
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_UNAVAILABLE, "no target 'abacus'");
   mock.server.unmark = NULL;
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT, "or none");
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT, "or none");
   mock.server.execute = NULL;
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT, "execute");
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT, "execute");
   mock.server.size = 0;
-  CHECK_FAILS(kiln_client_new(&options, &client), KILN_ERROR_ARGUMENT, "sizeof(kiln_server)");
+  CHECK_FAILS(kiln_client_create(&options, &client), KILN_ERROR_ARGUMENT, "sizeof(kiln_server)");
   CHECK(!client && !mock.destroyed);
 }
 
@@ -153,7 +154,7 @@ static void the_server_gets_everything_back(void) {
   Mock mock = {0};
   kiln_client *client = new_client((kiln_client_options){.server = open_mock(&mock)});
   kiln_handle *large = NULL;
-  CHECK_OK(kiln_client_empty(client, 64 << 20, &large));
+  CHECK_OK(kiln_handle_create(client, 64 << 20, &large));
   kiln_handle_release(large);
   CHECK_INT(mock.held_bytes, 64 << 20);
   kiln_client_trim(client);

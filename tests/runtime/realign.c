@@ -125,7 +125,7 @@ static void a_graph_copies_at_each_replay_and_owns_its_temporaries(void) {
   Product *product = new_product((kiln_client_options){.channel = KILN_CHANNEL_QUEUE});
   size_t used = usage_of(product->client).used;
   kiln_graph *graph = NULL;
-  REQUIRE_OK(kiln_client_record(product->client, multiply, product, &graph));
+  REQUIRE_OK(kiln_graph_record(product->client, multiply, product, &graph));
   CHECK(holds_ramp(product->client, product->c, COUNT, 0, 0));
   CHECK(usage_of(product->client).used >= used + 2 * (size_t)BYTES);
   draw_inputs(product, 2);
@@ -157,7 +157,7 @@ static void a_callers_graph_keeps_its_temporaries_as_long_as_the_kernel(void) {
   device->server.set_stream = take_any_stream;
   size_t used = usage_of(product->client).used;
   kiln_client *captured = NULL;
-  REQUIRE_OK(kiln_client_on_stream(product->client, &target, &captured));
+  REQUIRE_OK(kiln_client_create_on_stream(product->client, &target, &captured));
   REQUIRE_OK(kiln_kernel_create(kernels(), "product", NULL, 0, &product->kernel));
   CHECK_OK(multiply(product, captured));
   CHECK(usage_of(product->client).used >= used + 2 * (size_t)BYTES);
@@ -172,7 +172,7 @@ static void with_no_room_a_launch_takes_the_originals(void) {
       new_product((kiln_client_options){.tuning = KILN_TUNING_OFF, .memory_limit = 6 * (size_t)BYTES});
   kiln_arg args[] = {matrix(product->a), matrix(product->b), matrix(product->c)};
   kiln_handle *ballast = NULL;
-  REQUIRE_OK(kiln_client_empty(product->client, 3 * (size_t)BYTES / 2, &ballast));
+  REQUIRE_OK(kiln_handle_create(product->client, 3 * (size_t)BYTES / 2, &ballast));
   size_t used = usage_of(product->client).used;
   CHECK_INT(copies_for(product->client, product->kernel, args, 3), 0);
   CHECK(is_right(product));
@@ -188,7 +188,7 @@ static void with_no_room_a_launch_takes_the_originals(void) {
 static bool multiply_on_thread(void *context, int thread) {
   const Product *product = context;
   kiln_handle *c = NULL;
-  bool right = kiln_client_empty(product->client, BYTES, &c) == KILN_OK;
+  bool right = kiln_handle_create(product->client, BYTES, &c) == KILN_OK;
   for (int i = 0; i < 20 && right; i++)
     right = LAUNCH(product->client, product->kernel, matrix(product->a),
                    matrix(thread % 2 ? product->a : product->b), matrix(c)) == KILN_OK &&

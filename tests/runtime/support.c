@@ -77,7 +77,7 @@ kiln_client *new_client(kiln_client_options options) {
   options.size = sizeof options;
   if (!options.device && !options.server)
     options.device = test_device();
-  REQUIRE_OK(kiln_client_new(&options, &item->client));
+  REQUIRE_OK(kiln_client_create(&options, &item->client));
   return item->client;
 }
 
@@ -87,7 +87,8 @@ kiln_handle *ramp(kiln_client *client, int64_t count, float first, float step) {
   REQUIRE(values);
   for (int64_t i = 0; i < count; i++)
     values[i] = first + (float)i * step;
-  kiln_status status = kiln_client_create(client, values, (size_t)count * sizeof *values, &item->handle);
+  kiln_status status =
+      kiln_handle_create_from_host(client, values, (size_t)count * sizeof *values, &item->handle);
   free(values);
   REQUIRE_OK(status);
   return item->handle;

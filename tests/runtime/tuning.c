@@ -154,7 +154,7 @@ static kiln_status double_somehow(void *context, size_t way, kiln_client *client
   kiln_handle *workspace = NULL;
   (void)count;
   if (way == 0)
-    TRY(kiln_client_empty(client, 64 << 20, &workspace));
+    TRY(kiln_handle_create(client, 64 << 20, &workspace));
   kiln_handle_release(workspace);
   return way == 1 ? LAUNCH(client, ways->scale, args[0], REAL(2))
                   : LAUNCH(client, ways->add, args[0], args[0], args[0]);

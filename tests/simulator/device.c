@@ -81,7 +81,7 @@ static kiln_status load(void *state, const kiln_code *code, void **result) {
     return out_of_host_memory();
   const char *seed = getenv("KILN_SIMULATOR_SEED");
   *loaded = (Loaded){.plan = *(const LaunchPlan *)code->reserved,
-                     .seed = hash_add_text(hash_bytes(code->bytes, code->size), seed ? seed : "")};
+                     .seed = hash_add_text(hash_bytes(code->bytes, code->byte_count), seed ? seed : "")};
   kiln_status status = load_kernel(code, &loaded->object, &loaded->entry);
   if (status == KILN_OK)
     *result = loaded;
@@ -154,7 +154,8 @@ kiln_status register_machine(const Machine *machine, const char *name) {
     return out_of_host_memory();
   }
   simulator->target = &machine->target;
-  simulator->facts = (kiln_device){.name = name,
+  simulator->facts = (kiln_device){.size = sizeof(kiln_device),
+                                   .name = name,
                                    .runtime = simulated.runtime,
                                    .type = simulated.type,
                                    .model = name,

@@ -112,7 +112,7 @@ static kiln_status generate(LLVMModuleRef module, LLVMMemoryBufferRef *output) {
 static kiln_status compile(Emitter *em, const kiln_code *code, LLVMMemoryBufferRef *output) {
   char *message = NULL;
   LLVMMemoryBufferRef text =
-      LLVMCreateMemoryBufferWithMemoryRange(code->bytes, code->size, code->entry, true);
+      LLVMCreateMemoryBufferWithMemoryRange(code->bytes, code->byte_count, code->entry, true);
   if (LLVMParseIRInContext(em->context, text, &em->module, &message))
     return fail_with(message);
   connect_to_hardware(em);
@@ -129,7 +129,7 @@ kiln_status load_kernel(const kiln_code *code, LoadedObject **object, KernelEntr
   TRY(status);
   kiln_program *found = NULL;
   status = object_load(&(kiln_code){.bytes = LLVMGetBufferStart(output),
-                                    .size = LLVMGetBufferSize(output),
+                                    .byte_count = LLVMGetBufferSize(output),
                                     .entry = code->entry},
                        object, &found);
   LLVMDisposeMemoryBuffer(output);

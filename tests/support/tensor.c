@@ -65,7 +65,7 @@ void tensor_set(TestTensor *tensor, int64_t index, double value) {
 kiln_arg tensor_upload(TestTensor *tensor, kiln_client *client) {
   kiln_handle_release(tensor->handle);
   tensor->handle = NULL;
-  REQUIRE_OK(kiln_client_create(client, tensor->buffer, tensor->size, &tensor->handle));
+  REQUIRE_OK(kiln_handle_create_from_host(client, tensor->buffer, tensor->size, &tensor->handle));
   return (kiln_arg){.handle = tensor->handle,
                     .type = tensor->type,
                     .rank = tensor->rank,

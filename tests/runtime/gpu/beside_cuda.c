@@ -110,7 +110,7 @@ static bool triple_foreign_memory(void *context, int thread) {
   CUcontext before = current_context();
   kiln_handle *x = NULL;
   (void)thread;
-  bool right = kiln_client_import(foreign->client, (void *)foreign->memory, 8, NULL, NULL, &x) == KILN_OK &&
+  bool right = kiln_handle_import(foreign->client, (void *)foreign->memory, 8, NULL, NULL, &x) == KILN_OK &&
                LAUNCH(foreign->client, foreign->scale, FLOATS(x, 2), REAL(3)) == KILN_OK;
   kiln_handle_release(x);
   return right && current_context() == before;
@@ -128,7 +128,7 @@ static void another_librarys_memory_works_from_any_thread(void) {
   REQUIRE_CUDA(cuMemcpyDtoHAsync, values, foreign.memory, sizeof values, NULL);
   REQUIRE_CUDA(cuStreamSynchronize, NULL);
   CHECK(values[0] == 9 && values[1] == 18);
-  CHECK_FAILS(kiln_client_import(foreign.client, values, sizeof values, NULL, NULL, &(kiln_handle *){NULL}),
+  CHECK_FAILS(kiln_handle_import(foreign.client, values, sizeof values, NULL, NULL, &(kiln_handle *){NULL}),
               KILN_ERROR_ARGUMENT, "not memory that cuda knows");
   release_all();
   CHECK(current_context() == primary);
@@ -146,13 +146,13 @@ static void work_keeps_its_order_across_the_callers_streams(void) {
   kiln_client *on[2];
   for (int i = 0; i < 2; i++) {
     REQUIRE_CUDA(cuStreamCreate, &streams[i], CU_STREAM_NON_BLOCKING);
-    REQUIRE_OK(kiln_client_on_stream(client, streams[i], &on[i]));
+    REQUIRE_OK(kiln_client_create_on_stream(client, streams[i], &on[i]));
   }
   for (int i = 0; i < 9; i++)
     CHECK_OK(LAUNCH(i % 3 == 2 ? client : on[i % 3], scale, x, REAL(2)));
   void *address = NULL;
   float second = 0;
-  CHECK_OK(kiln_client_export(on[0], x.handle, &address));
+  CHECK_OK(kiln_handle_export(on[0], x.handle, &address));
   REQUIRE_CUDA(cuMemcpyDtoHAsync, &second, (CUdeviceptr)address + 4, 4, streams[0]);
   REQUIRE_CUDA(cuStreamSynchronize, streams[0]);
   CHECK_NEAR(second, 512, 0);
@@ -179,7 +179,7 @@ static void the_caller_can_capture_a_tuned_launch(void) {
   CHECK_OK(LAUNCH(client, scale, x, REAL(2)));
   CHECK_OK(kiln_client_sync(client));
   REQUIRE_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-  REQUIRE_OK(kiln_client_on_stream(client, stream, &captured));
+  REQUIRE_OK(kiln_client_create_on_stream(client, stream, &captured));
   REQUIRE_CUDA(cuStreamBeginCapture, stream, 0);
   CHECK_OK(LAUNCH(captured, scale, x, REAL(3)));
   REQUIRE_CUDA(cuStreamEndCapture, stream, &graph);

@@ -29,7 +29,7 @@ static void a_cached_launch_is_one_call_with_the_slots_in_order(void) {
   kiln_arg x = STRIDED(FLOATS(zeros(client, 8000), 300), 7, 5);
   void *address = NULL;
   CHECK_OK(LAUNCH(client, scale, x, REAL(2)));
-  CHECK_OK(kiln_client_export(client, x.handle, &address));
+  CHECK_OK(kiln_handle_export(client, x.handle, &address));
   start_logging();
   CHECK_OK(LAUNCH(client, scale, x, REAL(1.5)));
   CHECK_TEXT(driver_double.calls, "cuLaunchKernel ");
@@ -116,10 +116,10 @@ static void small_transfers_wait_once_a_batch(void) {
 static void a_device_that_refuses_memory_is_asked_again_after_a_trim(void) {
   kiln_client *client = new_client((kiln_client_options){.device = vendor.device, .memory_limit = SIZE_MAX});
   kiln_handle *handle = NULL;
-  CHECK_OK(kiln_client_empty(client, 100, &handle));
+  CHECK_OK(kiln_handle_create(client, 100, &handle));
   kiln_handle_release(handle);
   start_logging();
-  CHECK_FAILS(kiln_client_empty(client, DOUBLE_MEMORY_BYTES + 1, &handle), KILN_ERROR_MEMORY,
+  CHECK_FAILS(kiln_handle_create(client, DOUBLE_MEMORY_BYTES + 1, &handle), KILN_ERROR_MEMORY,
               vendor.out_of_memory);
   CHECK_TEXT(driver_double.calls, "cuMemAlloc cuMemFree cuMemAlloc ");
   release_all();
@@ -139,7 +139,7 @@ static void the_default_stream_waits_for_the_callers(void) {
   kiln_kernel *scale = template_named("native_scale", DEFINE("THREADS", 64), vendor.scale_template());
   kiln_arg x = FLOATS(ramp(client, 100, 0, 1), 100);
   void *stream = double_create_stream();
-  REQUIRE_OK(kiln_client_on_stream(client, stream, &on_stream));
+  REQUIRE_OK(kiln_client_create_on_stream(client, stream, &on_stream));
   CHECK_OK(LAUNCH(on_stream, scale, x, REAL(2)));
   start_logging();
   CHECK_OK(LAUNCH(client, scale, x, REAL(3)));
@@ -172,13 +172,13 @@ static kiln_status launch_twice(void *context, kiln_client *client) {
 static kiln_status take_tour(Tour *tour) {
   kiln_client_options options = {.size = sizeof options, .device = vendor.device, .tuning = KILN_TUNING_FULL};
   double seconds = 0;
-  TRY(kiln_client_new(&options, &tour->client));
-  TRY(kiln_client_on_stream(tour->client, tour->stream, &tour->on_stream));
-  TRY(kiln_client_create(tour->client, (float[]){1, 2}, 8, &tour->x));
+  TRY(kiln_client_create(&options, &tour->client));
+  TRY(kiln_client_create_on_stream(tour->client, tour->stream, &tour->on_stream));
+  TRY(kiln_handle_create_from_host(tour->client, (float[]){1, 2}, 8, &tour->x));
   TRY(kiln_client_start_profile(tour->client));
   TRY(launch_twice(tour, tour->on_stream));
   TRY(kiln_client_stop_profile(tour->client, NULL, &tour->timings, &(size_t){0}));
-  TRY(kiln_client_record(tour->client, launch_twice, tour, &tour->graph));
+  TRY(kiln_graph_record(tour->client, launch_twice, tour, &tour->graph));
   TRY(kiln_client_start_timer(tour->client));
   TRY(kiln_client_replay(tour->client, tour->graph));
   TRY(kiln_client_stop_timer(tour->client, &seconds));

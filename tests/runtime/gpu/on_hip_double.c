@@ -30,13 +30,13 @@ static void foreign_memory_leaves_the_threads_device_and_last_error_alone(void) 
   int device = -1;
   REQUIRE(hipSetDevice(0) == hipSuccess && hipMalloc(&memory, 8) == hipSuccess &&
           hipSetDevice(1) == hipSuccess);
-  CHECK_FAILS(kiln_client_import(client, &device, 4, NULL, NULL, &x), KILN_ERROR_ARGUMENT,
+  CHECK_FAILS(kiln_handle_import(client, &device, 4, NULL, NULL, &x), KILN_ERROR_ARGUMENT,
               "not memory that hip knows");
-  REQUIRE_OK(kiln_client_import(client, memory, 8, NULL, NULL, &x));
+  REQUIRE_OK(kiln_handle_import(client, memory, 8, NULL, NULL, &x));
   CHECK_OK(kiln_client_write(client, x, 0, 8, (float[]){1, 2}));
   CHECK_OK(LAUNCH(client, scale, FLOATS(x, 2), REAL(3)));
   CHECK(holds_ramp(client, x, 2, 3, 3));
-  REQUIRE_OK(kiln_client_export_dlpack(client, &FLOATS(x, 2), &tensor));
+  REQUIRE_OK(kiln_handle_export_dlpack(client, &FLOATS(x, 2), &tensor));
   CHECK(tensor->dl_tensor.device.device_type == kDLROCM && tensor->dl_tensor.data == memory);
   tensor->deleter(tensor);
   kiln_handle_release(x);
