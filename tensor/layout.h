@@ -1,0 +1,44 @@
+/* Layouts: where a tensor's elements lie among those of its node, which may or may not be in memory yet. */
+#ifndef KILN_TENSOR_LAYOUT_H
+#define KILN_TENSOR_LAYOUT_H
+
+#include <kiln/core.h>
+
+/* Strides and the offset count elements. */
+typedef struct Strided {
+  int rank;
+  int64_t offset;
+  int64_t shape[KILN_MAX_RANK], strides[KILN_MAX_RANK];
+} Strided;
+
+/* Row-major, from offset 0. */
+Strided layout_dense(const int64_t *shape, int rank);
+
+int64_t layout_size(const Strided *layout);
+
+/* Row-major with no gaps, from any offset. */
+bool layout_is_dense(const Strided *layout);
+
+bool layout_same_shape(const Strided *a, const Strided *b);
+
+/* Strides of axes of size 1 do not count. */
+bool layout_equal(const Strided *a, const Strided *b);
+
+/* Axis i of the result is `axes[i]`. */
+Strided layout_permute(const Strided *layout, const int *axes);
+
+/* Each returns false if no strides express the result. A reshape must keep the number of elements. */
+bool layout_broadcast(const Strided *layout, const int64_t *shape, int rank, Strided *result);
+bool layout_reshape(const Strided *layout, const int64_t *shape, int rank, Strided *result);
+
+/* Looks at `inner` as `view` looks at a dense tensor of inner's shape. So if `view` transposes a sum, the
+ * result transposes one of its terms. Neither may be empty. */
+bool layout_compose(const Strided *view, const Strided *inner, Strided *result);
+
+/* Whether it reaches each of the elements 0 to size - 1 exactly once. */
+bool layout_covers(const Strided *layout, int64_t size);
+
+/* For a layout that covers its elements: where each of them lies in a dense tensor of the layout's shape. */
+Strided layout_invert(const Strided *layout);
+
+#endif

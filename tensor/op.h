@@ -1,0 +1,235 @@
+/* What an op is written with. An op checks its operands, views them as its kernel wants them, and describes a
+ * launch, which runs later with its neighbours fused into it:
+ *
+ *   extern const char row_sums_text[];
+ *   static OpKernel row_sums = {row_sums_text, "row_sums"};
+ *
+ *   kiln_tensor *kiln_row_sums(kiln_tensor *x) {
+ *     OpCall op;
+ *     if (!op_begin(&op, "row_sums", TENSORS(x), NO_TENSORS))
+ *       return op_end(&op, NULL);
+ *     if (x->layout.rank != 2)
+ *       return op_end(&op, op_fail(&op, "x must have rank 2"));
+ *     kiln_tensor *y = op_empty(&op, x->layout.shape, 1, x->type);
+ *     op_launch(&op, &(OpLaunch){&row_sums, x->type, TENSORS(x, y), .inlined = 1 << 0});
+ *     return op_end(&op, y);
+ *   }
+ *
+ * An op is a scope, so it releases nothing itself, and it may call other ops. No call needs checking: after
+ * the first failure, the rest do nothing and return a failed tensor of rank 0, and op_end returns that
+ * failure. */
+#ifndef KILN_TENSOR_OP_H
+#define KILN_TENSOR_OP_H
+
+#include "base/status.h"
+#include "ir/type.h"
+#include "tensor/layout.h"
+
+#include <kiln/tensor.h>
+#include <stdatomic.h>
+
+struct kiln_tensor {
+  kiln_type type;
+  Strided layout;        /* as it will be once the tensor is evaluated */
+  kiln_backend *backend; /* NULL for a scalar or a failure */
+
+  /* The core's own. */
+  struct Term *term;
+  Literal scalar;
+  kiln_status status;
+  const char *message;
+  atomic_long owners;
+  int scope;
+  kiln_tensor *next_in_scope;
+};
+
+typedef struct Tensors {
+  kiln_tensor *const *items;
+  size_t count;
+} Tensors;
+
+#define TENSORS(...) ((Tensors){KILN_TENSORS(__VA_ARGS__)})
+#define NO_TENSORS ((Tensors){0})
+
+static inline int64_t size_of(const kiln_tensor *x) {
+  return layout_size(&x->layout);
+}
+
+/* Whether it comes from kiln_scalar. */
+static inline bool is_scalar(const kiln_tensor *x) {
+  return x->scalar.element != KILN_NO_TYPE;
+}
+
+/* Calls and errors */
+
+typedef struct OpCall {
+  kiln_backend *backend;
+  kiln_type float_type, int_type, bool_type; /* the backend's */
+  bool is_gpu;                               /* only for guessing which way is likeliest to win */
+
+  /* The core's own. */
+  const char *name;
+  Tensors operands, optional;
+  struct OpCall *outer;
+  kiln_tensor *failure;
+} OpCall;
+
+/* Returns false if an operand is NULL or has failed, or they do not share a backend. `optional` ones may be
+ * NULL. Both lists must last until op_end, which must follow in either case. */
+bool op_begin(OpCall *op, const char *name, Tensors operands, Tensors optional);
+
+/* For an op with no operand. */
+bool op_begin_on(OpCall *op, const char *name, kiln_backend *backend);
+
+/* Returns the op's first failure, or else `result`, for the op's caller to own. */
+kiln_tensor *op_end(OpCall *op, kiln_tensor *result);
+
+/* For several results, which replace those in the array. Each is a failed tensor if the op has failed. */
+kiln_status op_end_all(OpCall *op, kiln_tensor **results, size_t count);
+
+/* KILN_ERROR_ARGUMENT, as "conv(f32[1, 3, 8, 8], f32[4, 2, 3, 3]): " and the text. That names the op that the
+ * user called, even from within another. */
+kiln_tensor *op_fail(OpCall *op, const char *format, ...) PRINTF_LIKE(2);
+
+/* Unless `status` is KILN_OK, fails with it and this thread's message. Returns op_ok. */
+bool op_check(OpCall *op, kiln_status status);
+
+bool op_ok(const OpCall *op);
+
+/* "[2, 3]". The text lasts until the end of the full expression that makes it. */
+typedef struct ShapeText {
+  char text[8 + 22 * KILN_MAX_RANK];
+} ShapeText;
+ShapeText shape_text(const int64_t *shape, int rank);
+
+/* Checks. Each fails the op and returns false if its subject is wrong. */
+
+/* Makes a negative axis count from the end. */
+bool op_axis(OpCall *op, int *axis, int rank);
+
+/* Gives one bit for each axis, or for all if `axes` is NULL. None may repeat. */
+bool op_axes(OpCall *op, const int *axes, int count, int rank, unsigned *mask);
+
+/* A rank up to 8, no negative size, and fewer than 2^60 elements. */
+bool op_shape(OpCall *op, const int64_t *shape, int rank);
+
+/* Resolves KILN_FLOAT and KILN_INT. */
+bool op_type(OpCall *op, kiln_type *type);
+
+/* `kinds` has KIND_FLOAT, KIND_INTEGER and so on. `what` is the operand's name. */
+bool op_kind(OpCall *op, const kiln_tensor *x, int kinds, const char *what);
+
+/* The type in which they meet, and the shape that they broadcast to. NULL items are skipped. */
+bool op_common_type(OpCall *op, Tensors tensors, kiln_type *type);
+bool op_common_shape(OpCall *op, Tensors tensors, Strided *dense);
+
+/* Views and elementwise work. The public ops serve as well: kiln_reshape, kiln_permute_dims, kiln_slice... */
+
+/* x's elements under another layout, which must reach only elements that x's does. */
+kiln_tensor *op_view(OpCall *op, kiln_tensor *x, const Strided *layout);
+
+/* A cast that fuses into any launch, even with fusion off. A scalar becomes a tensor of rank 0. */
+kiln_tensor *op_cast(OpCall *op, kiln_tensor *x, kiln_type type);
+
+/* A mask, which must have the type bool or the backend's bool type, as bool. */
+kiln_tensor *op_mask(OpCall *op, kiln_tensor *mask);
+
+/* `value` as a tensor of rank 0 and of exactly that type. It reaches a kernel as a scalar argument. */
+kiln_tensor *op_constant(OpCall *op, kiln_number value, kiln_type type);
+
+/* The i64 tensor 0, 1, 2... in row-major order. A fused kernel computes it rather than loading it. */
+kiln_tensor *op_positions(OpCall *op, const int64_t *shape, int rank);
+
+/* A kernel or a function in an embedded file, which is parsed on first use. It must be static. */
+typedef struct OpKernel {
+  const char *text, *name;
+  bool is_untimed; /* the tuner's first guess is good enough, so only that is compiled */
+  _Atomic(const struct Routine *) routine;
+} OpKernel;
+
+/* Applies a `fn` to up to 8 operands, which broadcast together. Each arrives in its own type, except that f16
+ * and bf16 arrive as f32, and a scalar as f64, i64 or bool. The result is cast to `type`. The function may
+ * get scalars or tiles of any shape, and must not mention `float`, `int` or `wide`. */
+kiln_tensor *op_map(OpCall *op, OpKernel *function, kiln_type type, Tensors operands);
+
+/* Launches */
+
+/* A dense, row-major tensor for launches to write. It starts with unspecified contents, as zeros, or with x's
+ * elements; in that case it takes over x's memory if nothing else needs x by the time that it is evaluated.
+ */
+kiln_tensor *op_empty(OpCall *op, const int64_t *shape, int rank, kiln_type type);
+kiln_tensor *op_zeros(OpCall *op, const int64_t *shape, int rank, kiln_type type);
+kiln_tensor *op_copy(OpCall *op, kiln_tensor *x);
+
+typedef struct OpDefine {
+  const char *name; /* a string literal */
+  int64_t value;
+} OpDefine;
+
+typedef struct OpDefines {
+  const OpDefine *items;
+  int count;
+} OpDefines;
+
+#define DEFINES(...) ((OpDefines){(OpDefine[]){__VA_ARGS__}, COUNT_OF(((OpDefine[]){__VA_ARGS__}))})
+
+typedef struct OpLaunch {
+  OpKernel *kernel;
+
+  /* What `float` means in the kernel, of whatever kind. `wide` is then its accumulator: f32, f64, u64 for an
+   * unsigned type, or else i64. `int` is i64. But a tensor parameter that is declared with any of the three
+   * loads and stores its own argument's type, unconverted. */
+  kiln_type type;
+
+  /* One for each parameter; a scalar parameter's comes from kiln_scalar. An `out` or `inout` parameter takes
+   * any view of what op_empty, op_zeros or op_copy gave. Several launches may write one of those, and they
+   * run in order, until the first op that reads it. */
+  Tensors args;
+
+  /* One bit for each input, by parameter, whose elements are read about once. Pending elementwise work on it
+   * is done in its loads; out of bounds they still give 0 or their `else`. Elementwise work that follows is
+   * done in the stores of any `out` parameter that views all of an op_empty. */
+  uint64_t inlined;
+
+  OpDefines defines; /* for `const` and `tune` names */
+} OpLaunch;
+
+/* Nothing in `launch` is kept but its kernel. Nothing runs if all that it writes is empty. */
+void op_launch(OpCall *op, const OpLaunch *launch);
+
+/* Writes x, broadcast and cast, into a view that op_launch could write. Pending work on x fuses into that. */
+void op_store(OpCall *op, kiln_tensor *view, kiln_tensor *x);
+
+/* One way to compute an op's result, by any launches and other ops. */
+typedef struct Way {
+  const char *name;
+  kiln_tensor *(*build)(OpCall *op, const void *context);
+} Way;
+
+/* Builds the fastest of up to 16 ways, of which the likeliest is first. The first call for `name` with these
+ * ways and with the types, layouts and bucketed sizes of `key` races them, there and then. */
+kiln_tensor *op_choose(OpCall *op, const char *name, Tensors key, const Way *ways, int count,
+                       const void *context);
+
+/* Evaluates x now. For ops whose result's shape depends on data, kiln_to_host works within an op too. */
+bool op_evaluate_now(OpCall *op, kiln_tensor *x);
+
+/* Reserves `count` positions of the backend's random stream. Returns the first, and gives the seed. */
+uint64_t op_random(OpCall *op, uint64_t count, uint64_t *seed);
+
+/* Packed tensors, such as quantized ones */
+
+/* An op_map that is never stored. Every op takes it as an ordinary tensor: it is unpacked in the loads of any
+ * launch, or into a temporary if a view defeats that. Views of it stay packed, and kiln_evaluate and
+ * kiln_to_backend act on its parts. Up to 64 bytes of `scheme` are kept with it. */
+kiln_tensor *op_pack(OpCall *op, OpKernel *unpack, kiln_type type, Tensors parts, const void *scheme,
+                     size_t size);
+
+/* NULL unless x is a packed tensor, or a view of one. */
+const void *packed_scheme(const kiln_tensor *x);
+
+/* Part `index` as op_pack had it, broadcast to the shape that they share. layout_compose(&x->layout,
+ * &part->layout, ...) then gives the part as x views it, if strides can. */
+kiln_tensor *op_packed_part(OpCall *op, kiln_tensor *x, int index);
+
+#endif
