@@ -18,7 +18,11 @@
 
 #include <kiln/tensor/activations.h>
 #include <kiln/tensor/core.h>
+#include <kiln/tensor/creation.h>
 #include <kiln/tensor/elementwise.h>
+#include <kiln/tensor/indexing.h>
+#include <kiln/tensor/joining.h>
+#include <kiln/tensor/ordering.h>
 #include <kiln/tensor/reductions.h>
 #include <kiln/tensor/views.h>
 
