@@ -17,12 +17,16 @@
 #define KILN_TENSOR_H
 
 #include <kiln/tensor/activations.h>
+#include <kiln/tensor/attention.h>
 #include <kiln/tensor/core.h>
 #include <kiln/tensor/creation.h>
 #include <kiln/tensor/elementwise.h>
 #include <kiln/tensor/indexing.h>
 #include <kiln/tensor/joining.h>
+#include <kiln/tensor/matmul.h>
+#include <kiln/tensor/normalization.h>
 #include <kiln/tensor/ordering.h>
+#include <kiln/tensor/quantization.h>
 #include <kiln/tensor/reductions.h>
 #include <kiln/tensor/views.h>
 
