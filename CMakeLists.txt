@@ -19,7 +19,8 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Werror
                     -ffp-contract=off -fno-semantic-interposition)
 if(KILN_SANITIZE)
-  add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1)
+  add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1
+                      $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>) # checked loops do not vectorise
   add_link_options(-fsanitize=${KILN_SANITIZE})
 endif()
 

@@ -2,6 +2,7 @@
  * memory is a file; it links each object with aarch64_runner.c, and a launch runs that program on the file.
  */
 #include "tests/conformance/aarch64_runner.h"
+#include "tests/conformance/main.h"
 #include "tests/conformance/programs.h"
 #include "tests/conformance/run.h"
 
@@ -128,7 +129,5 @@ static int register_device(void) {
 }
 
 int main(int argc, char **argv) {
-  int count = 0;
-  const Test *tests = catalog_tests(run_against_interpreter, NULL, &count);
-  return test_main_prepared(argc, argv, tests, count, register_device);
+  return conformance_main(argc, argv, run_against_interpreter, NULL, register_device);
 }

@@ -11,8 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define CASE_FOLDER "tests/conformance/cases/"
-
 enum { MAX_RUNS = 4096, MAX_RUN_LINES = 64, MAX_NAMED_VALUE = 24 };
 
 typedef struct Catalog {
@@ -188,8 +186,7 @@ static Span map_file(const char *path) {
   return (Span){text, (int)info.st_size};
 }
 
-static void add_file(Catalog *catalog, const char *path) {
-  Span file = map_file(path);
+static void add_file(Catalog *catalog, const char *path, Span file) {
   for (Span rest = file; rest.size > 0;) {
     if (after_prefix(rest, "#:").start)
       add_case(catalog, (Run){.path = path, .file = file, .text = next_case(&rest)});
@@ -200,16 +197,25 @@ static void add_file(Catalog *catalog, const char *path) {
   }
 }
 
-const Test *catalog_tests(void (*check)(void), bool (*wanted)(const Run *), int *count) {
+const Test *catalog_tests(const char *pattern, void (*check)(void), bool (*wanted)(const Run *), int *count) {
   static Catalog catalog;
   catalog.check = check;
   catalog.wanted = wanted;
-  if (glob(CASE_FOLDER "*.kiln", 0, NULL, &catalog.files) != 0)
-    malformed(CASE_FOLDER, "no cases", span_of("run from the repository's root"));
+  if (glob(pattern, 0, NULL, &catalog.files) != 0)
+    malformed(pattern, "no cases", span_of("run from the repository's root"));
   for (size_t i = 0; i < catalog.files.gl_pathc; i++)
-    add_file(&catalog, catalog.files.gl_pathv[i]);
+    add_file(&catalog, catalog.files.gl_pathv[i], map_file(catalog.files.gl_pathv[i]));
   *count = catalog.count;
   return catalog.tests;
+}
+
+Run catalog_only_run(const char *path, Span file) {
+  static Catalog catalog;
+  catalog.count = 0;
+  add_file(&catalog, path, file);
+  REQUIRE(catalog.count == 1);
+  free((void *)catalog.tests[0].name);
+  return catalog.runs[0];
 }
 
 int run_launch_count(const Run *run) {

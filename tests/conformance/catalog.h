@@ -5,7 +5,7 @@
 #include "tests/conformance/span.h"
 #include "tests/support/test.h"
 
-enum { MAX_SETTINGS = 32 };
+enum { MAX_SETTINGS = 160 };
 
 typedef struct Setting {
   Span key, value;
@@ -26,9 +26,13 @@ typedef struct Run {
   Settings settings;
 } Run;
 
-/* Makes a test of each run that `wanted` (if not NULL) accepts; test_data() gives `check` its Run. The tests
- * last as long as the program, which exits if a case file is malformed. */
-const Test *catalog_tests(void (*check)(void), bool (*wanted)(const Run *), int *count);
+/* Makes a test of each run in the files that match `pattern` and that `wanted` (if not NULL) accepts;
+ * test_data() gives `check` its Run. The tests last as long as the program, which exits if a case file is
+ * malformed. */
+const Test *catalog_tests(const char *pattern, void (*check)(void), bool (*wanted)(const Run *), int *count);
+
+/* The run of a file that has just one. It points into the text. */
+Run catalog_only_run(const char *path, Span file);
 
 int run_launch_count(const Run *run);
 

@@ -48,8 +48,7 @@ void data_lay_out(TestTensor *tensor, Span view) {
     test_stop(__FILE__, __LINE__, "'%.*s' is not a view", SPAN_ARGS(view));
 }
 
-/* SplitMix64. */
-static uint64_t next_random(uint64_t *state) {
+uint64_t next_random(uint64_t *state) {
   uint64_t bits = *state += 0x9e3779b97f4a7c15;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;

@@ -11,4 +11,7 @@ void data_lay_out(TestTensor *tensor, Span view);
 /* The same generator and seed give the same elements, whatever the layout. */
 void data_fill(TestTensor *tensor, Span generator, uint64_t seed);
 
+/* SplitMix64. */
+uint64_t next_random(uint64_t *state);
+
 #endif

@@ -1,5 +1,6 @@
 /* Runs every case as re-parsed from its dumps, against the original: a test of the printers and the passes.
  */
+#include "tests/conformance/main.h"
 #include "tests/conformance/run.h"
 
 #include <stdio.h>
@@ -49,8 +50,6 @@ static void dumps_agree(void) {
 }
 
 int main(int argc, char **argv) {
-  int count = 0;
   /* A dump keeps the positions of a failing rule, rather than its message. */
-  const Test *tests = catalog_tests(dumps_agree, run_succeeds, &count);
-  return test_main_on_device(argc, argv, tests, count);
+  return conformance_main(argc, argv, dumps_agree, run_succeeds, test_probe_device);
 }

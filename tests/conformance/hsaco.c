@@ -1,6 +1,7 @@
 /* Compiles every case for an AMD GPU and links it, which needs no GPU. `--device` names the architecture,
  * such as gfx942. LLVM ends the process on what it cannot select, so getting an HSACO at all is most of the
  * test. */
+#include "tests/conformance/main.h"
 #include "tests/conformance/run.h"
 
 #include <elf.h>
@@ -34,7 +35,5 @@ static void links(void) {
 }
 
 int main(int argc, char **argv) {
-  int count = 0;
-  const Test *tests = catalog_tests(links, run_succeeds, &count);
-  return test_main(argc, argv, tests, count);
+  return conformance_main(argc, argv, links, run_succeeds, NULL);
 }

@@ -1,5 +1,6 @@
 /* Compiles every case for an NVIDIA GPU and assembles it with ptxas, which needs no GPU. `--device` names the
  * architecture, such as sm_90a. */
+#include "tests/conformance/main.h"
 #include "tests/conformance/programs.h"
 #include "tests/conformance/run.h"
 
@@ -18,7 +19,5 @@ static void assembles(void) {
 }
 
 int main(int argc, char **argv) {
-  int count = 0;
-  const Test *tests = catalog_tests(assembles, run_succeeds, &count);
-  return test_main_prepared(argc, argv, tests, count, probe_ptxas);
+  return conformance_main(argc, argv, assembles, run_succeeds, probe_ptxas);
 }

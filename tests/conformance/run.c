@@ -86,7 +86,7 @@ kiln_kernel *run_kernel(const Run *run, const Settings *fixed) {
   kiln_kernel *kernel = NULL;
   REQUIRE_OK(kiln_kernel_create(module, NULL, NULL, 0, &kernel));
   Defines defines = {0};
-  if (!is_among(span_of(test_device()), "interp cpu aarch64")) {
+  if (!is_among(span_of(test_device()), "interp cpu host aarch64")) {
     add_knob(&defines, settings, "gpu.warps", "4");
     add_knob(&defines, settings, "gpu.stages", "3");
     add_knob(&defines, settings, "gpu.cluster", "1");

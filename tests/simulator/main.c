@@ -1,4 +1,5 @@
 /* Runs the conformance suite on a simulated GPU. */
+#include "tests/conformance/main.h"
 #include "targets/cuda/ptx.h"
 #include "targets/hip/gcn.h"
 #include "tests/conformance/run.h"
@@ -50,7 +51,5 @@ static int prepare(void) {
 }
 
 int main(int argc, char **argv) {
-  int count = 0;
-  const Test *tests = catalog_tests(run_against_interpreter, NULL, &count);
-  return test_main_prepared(argc, argv, tests, count, prepare);
+  return conformance_main(argc, argv, run_against_interpreter, NULL, prepare);
 }

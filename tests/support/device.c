@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static int probe_device(void) {
+int test_probe_device(void) {
   kiln_client *client = NULL;
   kiln_status status = kiln_client_open(test_device(), NULL, &client);
   if (status == KILN_OK) {
@@ -16,7 +16,7 @@ static int probe_device(void) {
 }
 
 int test_main_on_device(int argc, char **argv, const Test *tests, int count) {
-  return test_main_prepared(argc, argv, tests, count, probe_device);
+  return test_main_prepared(argc, argv, tests, count, test_probe_device);
 }
 
 kiln_client *test_open(const kiln_variant *variant) {

@@ -38,6 +38,9 @@ int test_main_on_device(int argc, char **argv, const Test *tests, int count);
 /* As test_main, after `prepare` has returned 0; any other value is the exit status. */
 int test_main_prepared(int argc, char **argv, const Test *tests, int count, int (*prepare)(void));
 
+/* The `prepare` of test_main_on_device. */
+int test_probe_device(void);
+
 /* The name given with --device; "cpu" by default. */
 const char *test_device(void);
 

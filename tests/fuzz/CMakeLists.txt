@@ -1,0 +1,16 @@
+# With KILN_SANITIZE=fuzzer-no-link,... these are libFuzzer programs. Any other build only compiles them.
+function(add_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "WRAP")
+  if(KILN_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz-${name} ${name}.c ${arg_UNPARSED_ARGUMENTS})
+    list(TRANSFORM arg_WRAP PREPEND LINKER:--wrap=)
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer ${arg_WRAP})
+  else()
+    add_library(fuzz-${name} OBJECT ${name}.c)
+  endif()
+  target_link_libraries(fuzz-${name} PRIVATE kiln_objects)
+endfunction()
+
+add_fuzzer(source)
+add_fuzzer(npy ../../tools/array.c ../../tools/cli.c ../../tools/file.c ../../tools/npy.c WRAP allocate die fopen free)
+add_fuzzer(cache WRAP cache_read)
