@@ -12,12 +12,14 @@
  *   const Case matmul_cases[] = {{"matmul", matmul, FLOATS}, {0}};
  *
  * The harness calls the function once for each trial, with another element type, layout of the inputs and
- * mode of fusion. A check that fails ends the trial there, by longjmp. Arrays and tensors last until the
- * trial ends, and need no release. A family of cases is a file in cases/ and a line in families.h. */
+ * mode of fusion. Arrays and tensors last until the trial ends, and need no release. A check that fails ends
+ * the trial there, by longjmp, so make none inside a scope of your own. A family of cases is a file in cases/
+ * and a line in families.h. */
 #ifndef KILN_CONFORMANCE_CASE_H
 #define KILN_CONFORMANCE_CASE_H
 
 #include <kiln/kiln.h>
+#include <kiln/tensor.h>
 #include <math.h>
 
 /* Cases */
@@ -30,7 +32,8 @@ typedef enum Mode {
 
 typedef struct Trial {
   kiln_client *client;
-  kiln_type type; /* one of the case's */
+  kiln_backend *backend; /* this trial's own, with f32, i64 and bool as its types */
+  kiln_type type;        /* one of the case's */
   Mode mode;
   const void *data; /* the case's */
 } Trial;
@@ -61,6 +64,9 @@ typedef struct Case {
 
 /* `size`; but the case runs once more for each call of this, with that call giving 0. */
 int64_t or_empty(Trial *t, int64_t size);
+
+/* Zeroed memory, which lasts until the trial ends. */
+void *scratch(Trial *t, size_t count, size_t item_size);
 
 /* Shapes and positions */
 
@@ -131,7 +137,8 @@ Array *read_back(Trial *t, kiln_tensor *tensor);
 double get(const Array *array, Index index);
 void set(Array *array, Index index, double value);
 
-/* Adds to an element, whose tolerance then follows its terms' count and magnitudes rather than their sum. */
+/* Adds to an element, whose tolerance then follows the count and magnitudes of its terms rather than their
+ * sum, even after a `set`. So add the terms of a mean already divided. */
 void add_term(Array *array, Index index, double term);
 
 /* `value` as an element of that type holds it. */
