@@ -137,7 +137,7 @@ void put_form(Generator *g, const char *form, Kind kind, int depth) {
 static const char *operation(Generator *g, Kind kind) {
   static const char *const choosing[] = {"where({c}, {a}, {b})", "where({c}, {b}, {a})", "minimum({a}, {b})",
                                          "maximum({b}, {a})"};
-  static const char *const small[] = {"(-{a})", "abs({a})", "trunc({a} / 2 + {b} / 2)"};
+  static const char *const small[] = {"(-{a})", "abs({a})", "trunc({a} / 2 + {b} * 0.5)"};
   static const char *const logic[] = {"({a} & {b})", "({b} | {a})", "({a} ^ {b})", "(~{a})"};
   static const char *const arithmetic[] = {"({a} + {b})", "({b} + {a})",         "({a} - {b})",
                                            "({b} - {a})", "({a} * {b})",         "(-{a})",
