@@ -28,6 +28,7 @@
 #include <kiln/tensor/ordering.h>
 #include <kiln/tensor/quantization.h>
 #include <kiln/tensor/reductions.h>
+#include <kiln/tensor/spatial.h>
 #include <kiln/tensor/views.h>
 
 #endif
