@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(kiln VERSION 0.1.0 LANGUAGES C)
+
+file(STRINGS include/kiln/core.h version REGEX "^#define KILN_VERSION_")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(kiln VERSION ${version} DESCRIPTION "A tile-kernel compiler and compute runtime" LANGUAGES C)
 
 option(KILN_SHARED_LLVM "Link the system's shared LLVM rather than a private static copy" OFF)
 option(KILN_BUILD_TESTS "Build the tests, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
@@ -16,8 +20,12 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Werror
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -ffp-contract=off -fno-semantic-interposition)
+# A newer compiler's warnings must not stop those who only use the library.
+if(KILN_BUILD_TESTS)
+  add_compile_options(-Werror)
+endif()
 if(KILN_SANITIZE)
   add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1
                       $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>) # checked loops do not vectorise
@@ -28,6 +36,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 include(cmake/Embed.cmake)
 include(cmake/LLVM.cmake)
+include(cmake/Install.cmake)
 
 # Each layer adds its sources to kiln_objects, which tests of the internals link directly.
 add_library(kiln_objects OBJECT)
@@ -40,12 +49,15 @@ foreach(layer base ir lower runtime targets api)
 endforeach()
 
 add_library(kiln SHARED)
-target_include_directories(kiln PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(kiln PRIVATE kiln_objects)
 target_link_options(kiln PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/api/kiln.map)
+kiln_install_library(kiln kiln)
 
 add_subdirectory(tools)
-add_subdirectory(python)
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(python)
+endif()
 if(KILN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(examples)

@@ -11,3 +11,6 @@ target_link_options(kiln_conformance PRIVATE LINKER:--version-script=${PROJECT_S
 
 add_executable(kiln-conformance command.c main.c)
 target_link_libraries(kiln-conformance PRIVATE kiln_conformance kiln_cli)
+
+kiln_install_library(kiln_conformance conformance)
+kiln_install_programs(kiln-conformance)

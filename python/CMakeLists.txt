@@ -17,4 +17,4 @@ set_target_properties(
 foreach(file __init__.py _errors.py _export.py)
   configure_file(kiln/${file} kiln/${file} COPYONLY)
 endforeach()
-install(TARGETS kiln-python kiln LIBRARY DESTINATION kiln COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS kiln-python kiln LIBRARY DESTINATION kiln COMPONENT python NAMELINK_SKIP EXCLUDE_FROM_ALL)

@@ -35,3 +35,8 @@ def tool(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def build():
+    return BUILD

@@ -8,3 +8,5 @@ target_link_libraries(irdump PRIVATE kiln_cli)
 
 add_executable(kiln-run arguments.c compare.c run.c)
 target_link_libraries(kiln-run PRIVATE kiln_cli)
+
+kiln_install_programs(irdump kiln-run)

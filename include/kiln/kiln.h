@@ -20,5 +20,6 @@
 #include <kiln/kernel.h>
 #include <kiln/observe.h>
 #include <kiln/server.h>
+#include <kiln/tensor.h>
 
 #endif

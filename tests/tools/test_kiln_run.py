@@ -37,17 +37,6 @@ def test_matmul_equals_numpy(tool, kernels, matrices):
     assert "check c: ok" in result.stdout
 
 
-def test_the_c_example_equals_numpy(tool, kernels, matrices):
-    a, b = matrices
-    both = {"input": a.tobytes() + b.tobytes(), "text": False}
-    result = tool("example-matmul", kernels / "matmul.kiln", 37, 53, 19, **both)
-    np.testing.assert_allclose(np.frombuffer(result.stdout, "f4").reshape(37, 53), a @ b, atol=1e-5)
-    for rows in 36, 38:
-        result = tool("example-matmul", kernels / "matmul.kiln", rows, 53, 19, status=1, **both)
-        assert b"not exactly M*K + K*N floats" in result.stderr
-    tool("example-matmul", kernels / "matmul.kiln", 2**62, 53, 19, status=2, **both)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

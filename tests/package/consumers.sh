@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Runs a kernel through each way to get Kiln, from outside the checkout.
+#   consumers.sh BUILD_FOLDER   installs that build, and tries find_package and pkg-config
+#   consumers.sh                builds the last commit afresh for each route, and deletes the sources and the build first
+set -euo pipefail
+checkout=$(realpath "$(dirname "$0")/../..")
+build=${1:+$(realpath "$1")}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+cp -r "$checkout/examples/embed" "$checkout/examples/kernels/add.kiln" .
+unset LD_LIBRARY_PATH PYTHONPATH
+export CMAKE_GENERATOR=Ninja KILN_CACHE=off KILN_TUNING=off
+
+fail() {
+  echo "FAILED  $*"
+  exit 1
+}
+
+quietly() {
+  "$@" >log 2>&1 || { cat log && fail "$*"; }
+}
+
+# adds ROUTE COMMAND...
+adds() {
+  local output
+  output=$("${@:2}") || fail "$1"
+  [[ $output == "11 22 33" ]] || fail "$1 printed '$output'"
+  echo "ok      $1"
+}
+
+# uses_tree ROUTE PREFIX
+uses_tree() {
+  local prefix=$work/$2 libraries
+  libraries=$(dirname "$(find "$prefix" -name libkiln.so)")
+  quietly cmake --fresh -S embed -B app -DCMAKE_PREFIX_PATH="$prefix"
+  quietly cmake --build app
+  adds "$1: find_package" app/app add.kiln cpu
+
+  # shellcheck disable=SC2046
+  quietly cc embed/main.c $(PKG_CONFIG_LIBDIR=$libraries/pkgconfig pkg-config --cflags --libs kiln) -o plain
+  adds "$1: pkg-config" env LD_LIBRARY_PATH="$libraries" ./plain add.kiln cpu
+
+  quietly "$prefix/bin/kiln-run" add.kiln -D N=100 --check
+  quietly "$prefix/bin/irdump" add.kiln --target sm_90a --emit asm
+  quietly "$prefix/bin/kiln-conformance" --help
+  quietly ldd "$prefix/bin/kiln-run"
+  grep -qF "libkiln.so.1 => $prefix/" log || fail "$1: the tools use another tree's library"
+  [[ ${KILN_SHARED_LLVM:-} == ON ]] || ! grep libLLVM log || fail "$1: the library needs LLVM"
+  echo "ok      $1: tools"
+}
+
+# uses_python ROUTE REQUIREMENT
+uses_python() {
+  quietly python3 -m venv --clear venv
+  quietly venv/bin/pip install "$2" -c "$checkout/tests/requirements-test.txt" numpy
+  adds "$1" venv/bin/python -c '
+import kiln, numpy as np
+x, z = np.array([1, 2, 3], "f4"), np.empty(3, "f4")
+kiln.load("add.kiln").add(x, 10 * x, z)
+print(*z.astype(int))'
+}
+
+if [[ $build ]]; then
+  quietly cmake --install "$build" --prefix installed
+  mv installed moved
+  uses_tree "cmake --install" moved
+  exit
+fi
+
+git init -q --bare -b main kiln.git
+git -C kiln.git fetch -q --update-shallow "$checkout" HEAD:main
+git clone -q kiln.git source
+quietly cmake -S source -B build -DCMAKE_BUILD_TYPE=Release -DKILN_BUILD_TESTS=OFF
+quietly cmake --build build
+quietly cmake --install build --prefix installed
+quietly cpack --config build/CPackConfig.cmake -B packages
+quietly python3 -m venv venv
+quietly venv/bin/pip wheel ./source -w packages
+rm -rf source build packages/_CPack_Packages
+
+uses_tree "cmake --install" installed
+mkdir tarball
+tar -xf packages/*.tar.gz -C tarball --strip-components 1
+uses_tree "the tarball" tarball
+dpkg-deb -x packages/*.deb deb
+uses_tree "the .deb" deb/usr
+uses_python "the wheel" packages/*.whl
+
+quietly cmake -S embed -B fetched -DCMAKE_BUILD_TYPE=Release -DKILN_GIT_URL="file://$work/kiln.git"
+quietly cmake --build fetched --target app
+adds FetchContent fetched/app add.kiln cpu
+uses_python "pip install git+file://" "git+file://$work/kiln.git"
+
+mkdir -p "$checkout/build/packages"
+cp -v packages/* "$checkout/build/packages"

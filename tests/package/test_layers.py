@@ -1,0 +1,69 @@
+"""Each folder includes only what docs/architecture.md allows it to."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SOURCES = [
+    path.relative_to(ROOT)
+    for folder in ROOT.iterdir()
+    if folder.is_dir() and not folder.name.startswith((".", "build", "tests"))
+    for path in folder.rglob("*.[ch]")
+]
+
+# What a folder may include beside its own files, the public API and the system's headers. The longest match counts.
+LOWER = ["base/", "ir/", "llvm-c/", "lower/emitter.h", "lower/llvm.h", "lower/llvm_text.h"]
+TARGET = [*LOWER, "runtime/", "targets/host.h"]
+MAY_USE = {
+    "include/": [],
+    "base/": [],
+    "ir/": ["base/"],
+    "lower/": LOWER,
+    "lower/cpu/": LOWER,
+    "lower/gpu/": LOWER,
+    "runtime/": ["base/", "ir/"],
+    "targets/": TARGET,
+    "targets/cpu/": [*TARGET, "lower/cpu/"],
+    "targets/gpu/": [*TARGET, "lower/gpu/"],
+    "targets/cuda/": [*TARGET, "lower/gpu/", "targets/gpu/"],
+    "targets/hip/": [*TARGET, "lower/gpu/", "targets/gpu/"],
+    "targets/interp/": ["base/", "ir/", "runtime/", "targets/host.h"],
+    "tensor/": ["base/", "ir/", "runtime/"],
+    "api/": ["base/", "ir/", "lower/", "runtime/", "targets/", "tensor/"],
+    "tools/": [],
+    "python/": [],
+    "examples/": [],
+    "bench/": ["tools/"],
+    "conformance/": ["tools/"],
+}
+
+
+def layer_of(path):
+    return max((layer for layer in MAY_USE if path.startswith(layer)), key=len, default=None)
+
+
+def resolve(source, name):
+    """The path of an included file from the root, or None for a system header."""
+    for folder in [*source.parents, Path("tools")]:
+        if (ROOT / folder / name).is_file():
+            return str((ROOT / folder / name).resolve().relative_to(ROOT.resolve()))
+    return name if name.startswith("llvm") else None
+
+
+def violations(source, text):
+    layer = layer_of(str(source))
+    assert layer, f"{source} is in no layer"
+    included = (resolve(source, name) for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', text, re.M))
+    allowed = ("include/", *MAY_USE[layer])
+    return [path for path in included if path and layer_of(path) != layer and not path.startswith(allowed)]
+
+
+def test_no_file_reaches_outside_its_layer():
+    assert SOURCES
+    found = {str(source): violations(source, (ROOT / source).read_text()) for source in SOURCES}
+    assert {source: paths for source, paths in found.items() if paths} == {}
+
+
+def test_a_violation_is_found_however_it_is_spelled():
+    text = '#include "../lower/llvm.h"\n#  include <llvm-c/Core.h>\n#include <targets/host.h>\n#include "ir/ir.h"'
+    assert violations(Path("runtime/new.c"), text) == ["lower/llvm.h", "llvm-c/Core.h", "targets/host.h"]
