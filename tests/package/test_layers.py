@@ -11,7 +11,7 @@ SOURCES = [
     for path in folder.rglob("*.[ch]")
 ]
 
-# What a folder may include beside its own files, the public API and the system's headers. The longest match counts.
+# What a folder may include beside its own files, the public API and the system's headers.
 LOWER = ["base/", "ir/", "llvm-c/", "lower/emitter.h", "lower/llvm.h", "lower/llvm_text.h"]
 TARGET = [*LOWER, "runtime/", "targets/host.h"]
 MAY_USE = {
@@ -65,5 +65,6 @@ def test_no_file_reaches_outside_its_layer():
 
 
 def test_a_violation_is_found_however_it_is_spelled():
-    text = '#include "../lower/llvm.h"\n#  include <llvm-c/Core.h>\n#include <targets/host.h>\n#include "ir/ir.h"'
+    text = '#include "../lower/llvm.h"\n#  include <llvm-c/Core.h>\n'
+    text += '#include <targets/host.h>\n#include "ir/ir.h"'
     assert violations(Path("runtime/new.c"), text) == ["lower/llvm.h", "llvm-c/Core.h", "targets/host.h"]
