@@ -15,11 +15,11 @@ kiln_tensor *kiln_log_softmax(kiln_tensor *x, int axis);
 
 /* (x - mean) / sqrt(variance + eps) * weight + bias, over the axes from `first_axis` to the last. `weight`
  * and `bias` have the shape of those axes, and either may be NULL. */
-kiln_tensor *kiln_layer_norm(kiln_tensor *x, int first_axis, kiln_tensor *weight, kiln_tensor *bias,
+kiln_tensor *kiln_layer_norm(kiln_tensor *x, kiln_tensor *weight, kiln_tensor *bias, int first_axis,
                              double eps);
 
 /* x / sqrt(mean(x * x) + eps) * weight, likewise. */
-kiln_tensor *kiln_rms_norm(kiln_tensor *x, int first_axis, kiln_tensor *weight, double eps);
+kiln_tensor *kiln_rms_norm(kiln_tensor *x, kiln_tensor *weight, int first_axis, double eps);
 
 #ifdef __cplusplus
 }

@@ -29,15 +29,15 @@ typedef struct kiln_quantization {
 } kiln_quantization;
 
 /* The f32 scales and i8 zero points that cover the range of x, with 0 exact. A symmetric scheme leaves the
- * lowest code unused, and `*zero_point` NULL. Both are owned as an op's result is, and are NULL after a
- * failure. */
+ * lowest code unused, and `*zero_point` NULL. Both are owned as an op's result is, and are failed
+ * tensors after a failure. */
 kiln_status kiln_calibrate(kiln_tensor *x, const kiln_quantization *scheme, kiln_tensor **scale,
                            kiln_tensor **zero_point);
 
 /* The codes are round(x / scale) + zero_point, with ties to even, clamped to their range; a NaN counts as 0.
  * `zero_point` is NULL unless the scheme is affine. If `scale` is NULL too, it calibrates on x. */
-kiln_tensor *kiln_quantize(kiln_tensor *x, const kiln_quantization *scheme, kiln_tensor *scale,
-                           kiln_tensor *zero_point);
+kiln_tensor *kiln_quantize(kiln_tensor *x, kiln_tensor *scale, kiln_tensor *zero_point,
+                           const kiln_quantization *scheme);
 
 /* An ordinary tensor of the same values. */
 kiln_tensor *kiln_dequantize(kiln_tensor *x);
@@ -49,8 +49,8 @@ bool kiln_tensor_is_quantized(const kiln_tensor *tensor);
  * tensor's shape. 4-bit codes are u8, with two neighbours on `axis` in a byte, the first in its low half. */
 
 /* A quantized tensor of a float type, which shares the parts' memory. */
-kiln_tensor *kiln_from_quantized_parts(const kiln_quantization *scheme, kiln_tensor *codes,
-                                       kiln_tensor *scale, kiln_tensor *zero_point, kiln_type type);
+kiln_tensor *kiln_from_quantized_parts(kiln_tensor *codes, kiln_tensor *scale, kiln_tensor *zero_point,
+                                       const kiln_quantization *scheme, kiln_type type);
 
 /* The reverse, with results as kiln_calibrate's. The caller sets `scheme->size`. It fails for a view that no
  * scheme describes, such as one that cuts through a group. */
