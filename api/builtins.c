@@ -17,16 +17,16 @@ const kiln_device *kiln_device_at(size_t index) {
 }
 
 kiln_status kiln_client_open(const char *device, const kiln_variant *variant, kiln_client **client) {
+  CLEAR_RESULT(client);
   REQUIRE_POINTERS(device && client);
-  *client = NULL;
   Device *opened = NULL;
   TRY(registry_open(&builtins, device, &opened));
   return client_create(opened, variant, NULL, client);
 }
 
 kiln_status kiln_client_create(const kiln_client_options *options, kiln_client **client) {
+  CLEAR_RESULT(client);
   REQUIRE_POINTERS(options && client);
-  *client = NULL;
   kiln_client_options known;
   Device *device = NULL;
   TRY(copy_sized(options, "kiln_client_options", &known, sizeof known));
@@ -45,14 +45,15 @@ kiln_status kiln_client_register(const char *name, kiln_client *client) {
 
 kiln_status kiln_kernel_create(kiln_module *module, const char *name, const kiln_define *defines,
                                size_t define_count, kiln_kernel **kernel) {
+  CLEAR_RESULT(kernel);
   REQUIRE_POINTERS(module && (defines || !define_count) && kernel);
-  *kernel = NULL;
   return kernel_create(&builtins, module, name, defines, define_count, kernel);
 }
 
 kiln_status kiln_kernel_create_template(kiln_module *module, const char *name, const kiln_define *defines,
                                         size_t define_count, const kiln_template *body,
                                         kiln_kernel **kernel) {
+  CLEAR_RESULT(kernel);
   REQUIRE_POINTERS(module && (defines || !define_count) && body && kernel);
   TRY(kiln_kernel_create(module, name, defines, define_count, kernel));
   kiln_status status = template_attach(*kernel, body);

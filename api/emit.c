@@ -80,8 +80,8 @@ static kiln_status emit_first_that_fits(const Request *request, kiln_stage stage
 
 kiln_status kiln_kernel_emit(const kiln_kernel *kernel, const char *target, const kiln_variant *variant,
                              kiln_stage stage, char **output, size_t *size) {
+  CLEAR_RESULT(output);
   REQUIRE_POINTERS(kernel && output && size);
-  *output = NULL;
   *size = 0;
   if ((unsigned)stage > KILN_STAGE_BIN)
     return fail(KILN_ERROR_ARGUMENT, "there is no stage %d", (int)stage);

@@ -41,7 +41,7 @@ void arena_free(Arena *arena) {
 }
 
 static _Noreturn void out_of_memory(Arena *arena) {
-  arena_throw(arena, fail(KILN_ERROR_MEMORY, "out of host memory"));
+  arena_throw(arena, out_of_host_memory());
 }
 
 static char *add_chunk(Arena *arena, size_t size) {

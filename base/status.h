@@ -14,6 +14,11 @@ enum { MAX_MESSAGE = 2048 };
 kiln_status fail(kiln_status status, const char *format, ...) PRINTF_LIKE(2);
 kiln_status vfail(kiln_status status, const char *format, va_list arguments);
 
+static inline kiln_status out_of_host_memory(void) {
+  fail(KILN_ERROR_MEMORY, "out of host memory");
+  return KILN_ERROR_MEMORY;
+}
+
 /* Copies a public struct that starts with its size into `ours`, with zeros for the fields that it lacks. */
 kiln_status copy_sized(const void *theirs, const char *type, void *ours, size_t size);
 

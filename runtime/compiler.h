@@ -18,11 +18,8 @@ typedef struct Proposal {
 } Proposal;
 
 /* The entry point of every compiled kernel. On a GPU it takes each slot as a 64-bit parameter, and a block
- * runs the program at its own index plus the SLOT_FIRST_PID slots. On a CPU it is a CpuEntry. */
+ * runs the program at its own index plus the SLOT_FIRST_PID slots. On a CPU it is a kiln_program. */
 #define KERNEL_SYMBOL "kiln_entry"
-
-/* Runs one program. */
-typedef void CpuEntry(const int64_t *slots, void *scratch, int64_t pid0, int64_t pid1, int64_t pid2);
 
 typedef struct Code {
   char *bytes; /* from malloc, with a NUL after the last; NULL for the interpreter, which runs the IR */

@@ -43,8 +43,9 @@ static void call_deleter(void *context) {
 }
 
 kiln_status kiln_handle_import_dlpack(kiln_client *client, DLManagedTensorVersioned *tensor, kiln_arg *view) {
+  if (view)
+    *view = (kiln_arg){0};
   REQUIRE_POINTERS(client && tensor && view);
-  *view = (kiln_arg){0};
   if (tensor->version.major != 1)
     return fail(KILN_ERROR_ARGUMENT, "the tensor is of DLPack %u, and Kiln knows DLPack 1",
                 tensor->version.major);
@@ -88,8 +89,8 @@ static void export_layout(const View *view, Exported *exported) {
 
 kiln_status kiln_handle_export_dlpack(kiln_client *client, const kiln_arg *view,
                                       DLManagedTensorVersioned **tensor) {
+  CLEAR_RESULT(tensor);
   REQUIRE_POINTERS(client && view && view->handle && tensor);
-  *tensor = NULL;
   const Device *device = client->device;
   View located;
   void *address = NULL;

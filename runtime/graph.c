@@ -67,8 +67,8 @@ static kiln_status record(kiln_client *client, kiln_recording *recording, void *
 
 kiln_status kiln_graph_record(kiln_client *client, kiln_recording *recording, void *context,
                               kiln_graph **graph) {
+  CLEAR_RESULT(graph);
   REQUIRE_POINTERS(client && recording && graph);
-  *graph = NULL;
   kiln_graph *made = calloc(1, sizeof *made);
   if (!made)
     return out_of_host_memory();

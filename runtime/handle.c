@@ -56,8 +56,8 @@ void kiln_handle_release(kiln_handle *handle) {
 }
 
 kiln_status kiln_handle_slice(kiln_handle *handle, size_t offset, size_t size, kiln_handle **slice) {
+  CLEAR_RESULT(slice);
   REQUIRE_POINTERS(handle && slice);
-  *slice = NULL;
   TRY(handle_check(handle, handle->device, offset, size));
   kiln_handle *whole = handle->whole ? handle->whole : handle;
   TRY(handle_create(&(kiln_handle){.device = handle->device,

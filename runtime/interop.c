@@ -5,8 +5,8 @@
 
 kiln_status kiln_handle_import(kiln_client *client, void *address, size_t size,
                                void (*release)(void *context), void *context, kiln_handle **handle) {
+  CLEAR_RESULT(handle);
   REQUIRE_POINTERS(client && (address || !size) && handle);
-  *handle = NULL;
   const kiln_server *server = &client->device->server;
   if (size > UINTPTR_MAX - (uintptr_t)address)
     return fail(KILN_ERROR_ARGUMENT, "%zu bytes from %p overflow the address space", size, address);
@@ -23,8 +23,8 @@ static kiln_status hand_over(Channel *channel, void *unused) {
 }
 
 kiln_status kiln_handle_export(kiln_client *client, kiln_handle *handle, void **address) {
+  CLEAR_RESULT(address);
   REQUIRE_POINTERS(client && handle && address);
-  *address = NULL;
   TRY(handle_check(handle, client->device, 0, 0));
   TRY(client_call(client, hand_over, NULL));
   atomic_store(handle->whole ? &handle->whole->is_exported : &handle->is_exported, true);
@@ -33,8 +33,8 @@ kiln_status kiln_handle_export(kiln_client *client, kiln_handle *handle, void **
 }
 
 kiln_status kiln_client_create_on_stream(kiln_client *client, void *stream, kiln_client **result) {
+  CLEAR_RESULT(result);
   REQUIRE_POINTERS(client && result);
-  *result = NULL;
   if (stream && !client->device->server.set_stream)
     return fail(KILN_ERROR_ARGUMENT, "%s has no streams", client->device->facts.name);
   TRY(client_create(client->device, &client->variant, stream, result));

@@ -154,7 +154,7 @@ kiln_status kiln_client_execute(kiln_client *client, kiln_kernel *kernel, const 
 
 kiln_status kiln_client_tune(kiln_client *client, kiln_kernel *kernel, const kiln_arg *args, size_t arg_count,
                              char **choice) {
+  CLEAR_RESULT(choice);
   REQUIRE_POINTERS(client && kernel && (args || !arg_count) && choice);
-  *choice = NULL;
   return perform(&(Call){client, kernel, args, arg_count, choice, .may_realign = true});
 }

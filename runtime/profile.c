@@ -268,8 +268,8 @@ static kiln_status stop_profile(Channel *channel, void *context) {
 
 kiln_status kiln_client_stop_profile(kiln_client *client, const char *trace_path, kiln_timing **timings,
                                      size_t *count) {
+  CLEAR_RESULT(timings);
   REQUIRE_POINTERS(client && timings && count);
-  *timings = NULL;
   *count = 0;
   Stop stop = {.device = client->device};
   kiln_status status = client_call(client, stop_profile, &stop);

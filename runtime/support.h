@@ -7,17 +7,19 @@
 
 #include <kiln/observe.h>
 
+/* Comes first in a public function that gives an object, so that every failure leaves NULL. */
+#define CLEAR_RESULT(result)                                                                                 \
+  do {                                                                                                       \
+    if (result)                                                                                              \
+      *(result) = NULL;                                                                                      \
+  } while (0)
+
 /* Opens a public function that needs these pointers. */
 #define REQUIRE_POINTERS(all_present)                                                                        \
   do {                                                                                                       \
     if (!(all_present))                                                                                      \
       return fail(KILN_ERROR_ARGUMENT, "%s was given a NULL argument", __func__);                            \
   } while (0)
-
-static inline kiln_status out_of_host_memory(void) {
-  fail(KILN_ERROR_MEMORY, "out of host memory");
-  return KILN_ERROR_MEMORY;
-}
 
 /* A status and its message, kept for later or for another thread. All zeros is no failure. */
 typedef struct Failure {

@@ -112,7 +112,7 @@ static void elaborate_kernel(void *context) {
 kiln_status ir_elaborate(const Routine *kernel, const Binding *binding, Function **function) {
   Arena *arena = calloc(1, sizeof *arena);
   if (!arena)
-    return fail(KILN_ERROR_MEMORY, "out of host memory");
+    return out_of_host_memory();
   Request request = {{.arena = arena, .module = kernel->module, .binding = binding}, kernel};
   kiln_status status = arena_run(arena, elaborate_kernel, &request);
   *function = status == KILN_OK ? request.elaborator.kernel : NULL;

@@ -14,7 +14,7 @@ static void copy_strings(void *context) {
 kiln_status module_create(const char *name, const char *text, size_t size, kiln_module **module) {
   kiln_module *created = malloc(sizeof *created);
   if (!created)
-    return fail(KILN_ERROR_MEMORY, "out of host memory");
+    return out_of_host_memory();
   *created = (kiln_module){.references = 1, .name = name, .text = text, .size = size};
   kiln_status status = arena_run(&created->arena, copy_strings, created);
   if (status == KILN_OK)

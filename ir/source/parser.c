@@ -422,7 +422,7 @@ kiln_status kiln_module_parse(const char *name, const char *text, size_t size, k
 static kiln_status parse_file(const char *path, FILE *file, kiln_module **module) {
   char *text = malloc(MAX_SOURCE_BYTES + 1);
   if (!text)
-    return fail(KILN_ERROR_MEMORY, "out of host memory");
+    return out_of_host_memory();
   size_t size = fread(text, 1, MAX_SOURCE_BYTES + 1, file);
   kiln_status status = ferror(file) ? fail(KILN_ERROR_IO, "cannot read %s: %s", path, strerror(errno))
                                     : kiln_module_parse(path, text, size, module);

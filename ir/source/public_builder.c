@@ -181,7 +181,7 @@ kiln_status kiln_builder_create(const char *name, kiln_builder **builder) {
     return fail(KILN_ERROR_ARGUMENT, "kiln_builder_create needs a name and a place for the builder");
   kiln_builder *fresh = calloc(1, sizeof *fresh);
   if (!fresh)
-    return fail(KILN_ERROR_MEMORY, "out of host memory");
+    return out_of_host_memory();
   fresh->serial = atomic_fetch_add(&created, 1) % UINT32_MAX + 1;
   kiln_status status = module_create(name, NULL, 0, &fresh->core.module);
   if (status == KILN_OK)

@@ -29,7 +29,8 @@ typedef struct CpuMachine {
   const CpuMatrixUnit *matrix_unit;
 } CpuMachine;
 
-/* Emits the emitter's function as a CpuEntry named `symbol`, and returns the scratch bytes that it needs. */
+/* Emits the emitter's function as a kiln_program named `symbol`, and returns the scratch bytes that it needs.
+ */
 int64_t cpu_lower(Emitter *em, const CpuMachine *machine, const char *symbol);
 
 /* After cpu_lower, adds the symbols with which a program can launch the entry by itself. */

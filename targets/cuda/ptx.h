@@ -12,7 +12,7 @@ void ptx_finish(Emitter *em);
 
 /* For the files that make up the target. */
 
-enum { PTX_GLOBAL = 1, PTX_SHARED = 3, PTX_PARAMETER = 101 };
+enum { PTX_GLOBAL = 1, PTX_SHARED = 3 };
 
 /* Inline PTX under construction. Outputs come first, and each call gives the operand's name in the text. */
 typedef struct Assembly {

@@ -346,8 +346,24 @@ static void overlap_is_exact(void) {
   release_all();
 }
 
+/* So a caller may check only the last of such calls, and release whatever they gave. */
+static void a_failure_leaves_null(void) {
+  static char stale;
+  kiln_client *client = (void *)&stale, *twin = (void *)&stale;
+  kiln_handle *handle = (void *)&stale, *slice = (void *)&stale;
+  kiln_module *module = (void *)&stale;
+  kiln_kernel *kernel = (void *)&stale;
+  CHECK_FAILS(kiln_client_open("none", NULL, &client), KILN_ERROR_UNAVAILABLE, "no device");
+  CHECK_FAILS(kiln_client_create_full_precision(client, &twin), KILN_ERROR_ARGUMENT, "NULL");
+  CHECK_FAILS(kiln_handle_create_from_host(client, &stale, 1, &handle), KILN_ERROR_ARGUMENT, "NULL");
+  CHECK_FAILS(kiln_handle_slice(handle, 0, 1, &slice), KILN_ERROR_ARGUMENT, "NULL");
+  CHECK_FAILS(kiln_module_parse("bad", "{", 1, &module), KILN_ERROR_KERNEL, "bad:1:1");
+  CHECK_FAILS(kiln_kernel_create(module, NULL, NULL, 0, &kernel), KILN_ERROR_ARGUMENT, "NULL");
+  CHECK(!client && !twin && !handle && !slice && !module && !kernel);
+}
+
 TESTS(host_tests, TEST(racing_threads_get_one_server), TEST(devices_are_listed_with_their_facts),
-      TEST(bad_options_are_named), TEST(bad_defines_are_named),
+      TEST(bad_options_are_named), TEST(bad_defines_are_named), TEST(a_failure_leaves_null),
       TEST(emitting_needs_only_the_dimensions_that_shape_code),
       TEST(the_callers_rounding_mode_neither_counts_nor_changes), TEST(a_launch_sees_these_facts),
       TEST(overlap_is_exact) FORK_TESTS UNSANITIZED_TESTS);

@@ -25,15 +25,6 @@ typedef struct TestTensor {
   kiln_handle *handle; /* the buffer's copy on a device */
 } TestTensor;
 
-/* A dense tensor, as in `TestTensor y = tensor_allocate(DENSE_OUTPUT(KILN_F32, 3, 4))`. */
-#define DENSE_INPUT(element, ...) DENSE_TENSOR(element, false, __VA_ARGS__)
-#define DENSE_OUTPUT(element, ...) DENSE_TENSOR(element, true, __VA_ARGS__)
-#define DENSE_TENSOR(element, output, ...)                                                                   \
-  ((TestTensor){.type = (element),                                                                           \
-                .rank = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t),                                  \
-                .shape = {__VA_ARGS__},                                                                      \
-                .is_output = (output)})
-
 /* The same view with a buffer, full of filler. */
 TestTensor tensor_allocate(TestTensor view);
 void tensor_free(TestTensor *tensor);
