@@ -1,22 +1,28 @@
 #!/usr/bin/env bash
-# Holds the libraries' functions and public types to the baselines in api/.
-# Usage: abi.sh check|renew BUILD_FOLDER. Exits with 77 if the check cannot be made.
+# Holds the libraries' soname, functions and public types to the baseline, api/kiln.abi.
+# Usage: abi.sh check|renew BUILD_FOLDER. Exits with 77 if abidiff is missing.
 set -euo pipefail
 build=$(realpath "$2")
 cd "$(dirname "$0")/../.."
-command -v abidw >/dev/null || { echo "abigail-tools is not installed" && exit 77; }
-current=$(mktemp)
-trap 'rm -f "$current"' EXIT
+command -v abidiff >/dev/null || { echo "abigail-tools is not installed" && exit 77; }
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 
-for library in libkiln libkiln_conformance; do
-  [[ $(readelf -S "$build/$library.so") == *.debug_info* ]] || { echo "the build has no debug information" && exit 77; }
-  abidw --headers-dir include --drop-private-types --exported-interfaces-only --drop-undefined-syms \
-    --no-architecture --no-comp-dir-path --no-corpus-path --no-elf-needed --no-parameter-names --no-show-locs \
-    --short-locs --type-id-style hash "$build/$library.so" >"$current"
-  if [[ $1 == renew ]]; then
-    cp "$current" "api/$library.abi"
-  elif ! abidiff --harmless "api/$library.abi" "$current"; then
-    echo "The ABI of $library has changed. If programs built before still work, record it with ./dev abi."
-    exit 1
-  fi
-done
+# The libraries' own debug information would bring in the insides of opaque types. So this describes a stand-in,
+# which sees only the public headers and has a pointer to each exported function.
+{
+  echo "#include <kiln/conformance.h>"
+  echo "#include <kiln/kiln.h>"
+  nm --dynamic --defined-only "$build/libkiln.so" "$build/libkiln_conformance.so" |
+    awk 'NF == 3 { print "__typeof__(" $3 ") *abi_" $3 ";" }' | LC_ALL=C sort
+} | gcc -g -shared -fPIC -Iinclude -xc - -o "$work/kiln.so" \
+  -Wl,-soname,"$(objdump -p "$build/libkiln.so" | awk '$1 == "SONAME" { print $2 }')"
+abidw --no-architecture --no-comp-dir-path --no-corpus-path --no-elf-needed --no-show-locs --type-id-style hash \
+  "$work/kiln.so" >"$work/kiln.abi"
+
+if [[ $1 == renew ]]; then
+  cp "$work/kiln.abi" api/kiln.abi
+elif ! abidiff --harmless api/kiln.abi "$work/kiln.abi"; then
+  echo "The ABI has changed. If programs built before still work, record it with ./dev abi."
+  exit 1
+fi
