@@ -44,7 +44,7 @@ target_include_directories(kiln_objects PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_S
 target_link_libraries(kiln_objects PUBLIC kiln_llvm OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 # The cache on disk tells one build of the library from another by this.
 target_link_options(kiln_objects PUBLIC LINKER:--build-id=sha1)
-foreach(layer base ir lower runtime targets api)
+foreach(layer base ir lower runtime targets tensor api)
   add_subdirectory(${layer})
 endforeach()
 
@@ -55,6 +55,7 @@ target_link_options(kiln PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/a
 kiln_install_library(kiln kiln)
 
 add_subdirectory(tools)
+add_subdirectory(conformance)
 if(PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python)
 endif()

@@ -8,7 +8,7 @@ kiln_type resolve_type(const Specialization *specialization, kiln_type type) {
   switch (type) {
   case KILN_FLOAT: return specialization->float_type;
   case KILN_INT: return specialization->int_type;
-  case KILN_WIDE: return specialization->float_type == KILN_F64 ? KILN_F64 : KILN_F32;
+  case KILN_WIDE: return accumulator_type(specialization->float_type);
   default: return type;
   }
 }

@@ -55,6 +55,13 @@ static inline int bits_of(kiln_type element) {
 /* The integer type of `kind` (KIND_SIGNED or KIND_UNSIGNED) with that many bytes. */
 kiln_type integer_type(int kind, int bytes);
 
+/* The type in which elements are summed. */
+static inline kiln_type accumulator_type(kiln_type element) {
+  if (is_float(element))
+    return element == KILN_F64 ? KILN_F64 : KILN_F32;
+  return kind_of(element) == KIND_UNSIGNED ? KILN_U64 : KILN_I64;
+}
+
 /* The type in which two elements meet; KILN_NO_TYPE for u64 with a signed type. */
 kiln_type promote(kiln_type a, kiln_type b);
 

@@ -24,6 +24,12 @@ bool layout_same_shape(const Strided *a, const Strided *b);
 /* Strides of axes of size 1 do not count. */
 bool layout_equal(const Strided *a, const Strided *b);
 
+/* The axes from the longest stride to the shortest. Those of size 1 keep their places. */
+void layout_order(const Strided *layout, int *axes);
+
+/* Drops the axes of size 1, and merges neighbours that one stride can step through. */
+Strided layout_merge(const Strided *layout);
+
 /* Axis i of the result is `axes[i]`. */
 Strided layout_permute(const Strided *layout, const int *axes);
 

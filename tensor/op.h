@@ -2,7 +2,7 @@
  * launch, which runs later with its neighbours fused into it:
  *
  *   extern const char row_sums_text[];
- *   static OpKernel row_sums = {row_sums_text, "row_sums"};
+ *   static OpKernel row_sums = {.text = row_sums_text, .name = "row_sums"};
  *
  *   kiln_tensor *kiln_row_sums(kiln_tensor *x) {
  *     OpCall op;
@@ -62,6 +62,8 @@ static inline bool is_scalar(const kiln_tensor *x) {
 
 /* Calls and errors */
 
+enum { MAX_SHOWN_OPERANDS = 8 };
+
 typedef struct OpCall {
   kiln_backend *backend;
   kiln_type float_type, int_type, bool_type; /* the backend's */
@@ -69,13 +71,14 @@ typedef struct OpCall {
 
   /* The core's own. */
   const char *name;
-  Tensors operands, optional;
-  struct OpCall *outer;
-  kiln_tensor *failure;
+  const kiln_tensor *shown[MAX_SHOWN_OPERANDS]; /* in errors */
+  size_t operand_count;
+  struct OpCall *outermost;
+  kiln_tensor *failure; /* of the outermost */
 } OpCall;
 
 /* Returns false if an operand is NULL or has failed, or they do not share a backend. `optional` ones may be
- * NULL. Both lists must last until op_end, which must follow in either case. */
+ * NULL. op_end must follow in either case. */
 bool op_begin(OpCall *op, const char *name, Tensors operands, Tensors optional);
 
 /* For an op with no operand. */
@@ -149,7 +152,7 @@ typedef struct OpKernel {
 
 /* Applies a `fn` to up to 8 operands, which broadcast together. Each arrives in its own type, except that f16
  * and bf16 arrive as f32, and a scalar as f64, i64 or bool. The result is cast to `type`. The function may
- * get scalars or tiles of any shape, and must not mention `float`, `int` or `wide`. */
+ * get scalars or tiles of any shape, and must not mention `float`, `int` or `wide`. NULL is a plain cast. */
 kiln_tensor *op_map(OpCall *op, OpKernel *function, kiln_type type, Tensors operands);
 
 /* Launches */

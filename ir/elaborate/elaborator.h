@@ -119,6 +119,26 @@ Value subscript_tile(Elaborator *e, const Node *node);
 Value subscript_tensor(Elaborator *e, const Node *node);
 Op *dimension_op(Cursor *at, int dimension);
 
+/* A tensor with its subscripts, which a memory op is then made from. */
+typedef struct Place {
+  const kiln_parameter *parameter;
+  Access access;
+  Type type; /* with the element type in memory */
+  Op *args[2 * KILN_MAX_RANK + 2];
+} Place;
+
+Op *access_op(Elaborator *e, Opcode code, Place *place, Op *const *values, int count);
+
+/* Each is a scalar, or has the place's shape. */
+Op *positions_on(Elaborator *e, const Place *place, int axis);
+Op *in_bounds(Elaborator *e, const Place *place);
+
+/* virtual.c */
+Value subscript_virtual(Elaborator *e, const Place *place, const Node *node);
+
+/* prelude.c: inlines a function of one result, from any module, at the cursor's own position. */
+Op *inline_function(Cursor *at, const Routine *function, int arg_count, Op *const *args);
+
 /* statements.c */
 Frame *new_frame(Elaborator *e, const Routine *routine);
 void run_nodes(Elaborator *e, const NodeList *nodes);

@@ -1,14 +1,6 @@
 /* Subscripted tensors: loads, stores and atomics. */
 #include "ir/elaborate/elaborator.h"
 
-/* A tensor with its subscripts, which a memory op is then made from. */
-typedef struct Place {
-  const kiln_parameter *parameter;
-  Access access;
-  Type type; /* with the element type in memory */
-  Op *args[2 * KILN_MAX_RANK + 2];
-} Place;
-
 Op *dimension_op(Cursor *at, int dimension) {
   Op *op = ir_op(at, OP_DIMENSION, scalar_type(KILN_I64), 0, NULL);
   op->index = dimension;
@@ -64,7 +56,7 @@ static Place locate(Elaborator *e, int tensor, const Node *node) {
   return place;
 }
 
-static Op *access_op(Elaborator *e, Opcode code, Place *place, Op *const *values, int count) {
+Op *access_op(Elaborator *e, Opcode code, Place *place, Op *const *values, int count) {
   int first = 2 * place->access.rank;
   for (int i = 0; i < count; i++)
     place->args[first + i] = ir_unsplat(values[i]);
@@ -78,19 +70,22 @@ static kiln_type seen_element(Elaborator *e, const Place *place) {
   return resolve_type(&e->kernel->specialization, place->parameter->type);
 }
 
-static Op *in_bounds(Elaborator *e, const Place *place) {
+Op *positions_on(Elaborator *e, const Place *place, int axis) {
   Cursor *at = &e->at;
+  Op *start = place->args[axis];
+  if (place->access.window_axis[axis] >= 0)
+    return ir_binary(at, OP_ADD, start, ir_positions(at, place->type, place->access.window_axis[axis]));
   Type gather = place->type;
-  for (int axis = place->access.gather_rank; axis < gather.rank; axis++)
-    gather.shape[axis] = 1;
+  for (int window = place->access.gather_rank; window < gather.rank; window++)
+    gather.shape[window] = 1;
+  return start->type.rank ? ir_broadcast(at, ir_reshape(at, start, gather), place->type) : start;
+}
+
+Op *in_bounds(Elaborator *e, const Place *place) {
+  Cursor *at = &e->at;
   Op *inside = ir_constant(at, KILN_BOOL, true);
   for (int axis = 0; axis < place->access.rank; axis++) {
-    Op *position = place->args[axis];
-    if (place->access.window_axis[axis] >= 0)
-      position =
-          ir_binary(at, OP_ADD, position, ir_positions(at, place->type, place->access.window_axis[axis]));
-    else if (position->type.rank)
-      position = ir_broadcast(at, ir_reshape(at, position, gather), place->type);
+    Op *position = positions_on(e, place, axis);
     inside = ir_binary(at, OP_AND, inside, ir_binary(at, OP_GE, position, ir_index(at, 0)));
     inside =
         ir_binary(at, OP_AND, inside, ir_binary(at, OP_LT, position, place->args[place->access.rank + axis]));
@@ -124,6 +119,8 @@ static void check_atomic(Elaborator *e, Opcode code, const Place *place) {
 Value subscript_tensor(Elaborator *e, const Node *node) {
   Place place = locate(e, node_value(e, node->args.items[0]).tensor, node);
   const char *name = place.parameter->name;
+  if (e->kernel->kernel->parameters.items[place.access.tensor].steps.count)
+    return subscript_virtual(e, &place, node);
   if (node->op == OP_LOAD) {
     if (place.parameter->role == KILN_OUT)
       ERROR(e, "'%s' is write-only; declare it 'inout' to read it", name);

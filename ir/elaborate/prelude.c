@@ -18,7 +18,7 @@ static const Routine *find_function(Arena *arena, const char *name) {
   return module_find(prelude, name);
 }
 
-static Op *inline_function(Cursor *at, const Routine *function, int arg_count, Op *const *args) {
+Op *inline_function(Cursor *at, const Routine *function, int arg_count, Op *const *args) {
   Elaborator e = {.arena = at->function->arena, .module = function->module, .at = *at};
   Value *values = NEW_ARRAY(e.arena, Value, arg_count);
   for (int i = 0; i < arg_count; i++)

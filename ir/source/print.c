@@ -494,8 +494,26 @@ static void print_parameter(Printer *printer, const kiln_parameter *parameter) {
   put(printer, "]");
 }
 
+/* As comments, since no source can say it. */
+static void print_steps(Printer *printer, const Routine *kernel, const Parameter *parameter) {
+  static const char *const names[] = {"load",   "store",  "scalar", "position",
+                                      "inside", "stored", "call",   "cast"};
+  for (int i = 0; i < parameter->steps.count; i++) {
+    const VirtualStep *step = &parameter->steps.items[i];
+    text_append(printer->text, "# %s, step %d: %s %s", parameter->declared.name, i,
+                kiln_type_name(step->type), step->function ? step->function->name : names[step->kind]);
+    if (step->kind <= STEP_POSITION)
+      text_append(printer->text, " %s", kernel->parameters.items[step->parameter].declared.name);
+    for (int j = 0; j < step->operand_count; j++)
+      text_append(printer->text, "%s%d", j ? ", " : " of ", step->operands[j]);
+    put(printer, "\n");
+  }
+}
+
 static void print_routine(Printer *printer, const Routine *routine) {
   plan_routine(printer, routine);
+  for (int i = 0; i < routine->parameters.count; i++)
+    print_steps(printer, routine, &routine->parameters.items[i]);
   text_append(printer->text, "%s %s(", routine->is_kernel ? "kernel" : "\nfn", routine->name);
   for (int i = 0; i < routine->arguments.count; i++)
     text_append(printer->text, "%s%s", i ? ", " : "", routine->arguments.items[i]->name);

@@ -108,11 +108,35 @@ struct Node {
   };
 };
 
+typedef enum StepKind {
+  STEP_LOAD,     /* from `parameter`, which has only the virtual tensor's `axes`, at the same subscripts */
+  STEP_STORE,    /* operands[0], likewise */
+  STEP_SCALAR,   /* `parameter` */
+  STEP_POSITION, /* the scalar `parameter`, plus the position on each of `axes` times a following scalar */
+  STEP_INSIDE,   /* whether each element is in bounds */
+  STEP_STORED,   /* what the kernel stores */
+  STEP_CALL,     /* `function`, of any module, on `operands` with f16 and bf16 widened; cast to `type` */
+  STEP_CAST,     /* operands[0] to `type` */
+} StepKind;
+
+enum { MAX_STEP_OPERANDS = 8, MAX_VIRTUAL_STEPS = 255 };
+
+/* A *virtual* tensor has only a shape. Each load or store of it runs a list of steps instead, and a load
+ * gives the last one's value. That is how other work is fused into a kernel; no source text can ask for it. A
+ * step has no padding, so it can be hashed. */
+typedef struct VirtualStep {
+  const Routine *function;
+  uint8_t operands[MAX_STEP_OPERANDS]; /* earlier steps */
+  uint8_t kind, type, operand_count, parameter;
+  uint32_t axes; /* one bit each */
+} VirtualStep;
+
 typedef struct Parameter {
   kiln_parameter declared;
   int dimension[KILN_MAX_RANK]; /* each axis's index among the kernel's dimensions, or -1 for a number */
   const Variable *variable;
   Location location;
+  LIST(VirtualStep) steps; /* if it is virtual */
 } Parameter;
 
 /* A kernel or a function. */

@@ -1,0 +1,245 @@
+/* Reductions: each over several sets of axes, and at the sizes where another way takes over. */
+#include "case.h"
+
+typedef kiln_tensor *Reduce(kiln_tensor *x, const int *axes, int axis_count, bool keepdims);
+
+typedef struct Reduction {
+  Reduce *op;
+  Shape shape;
+  int axes[3], axis_count; /* all of them if there is none */
+} Reduction;
+
+#define OVER(function, shape, ...) &(const Reduction){function, shape, {__VA_ARGS__}, COUNT(int, __VA_ARGS__)}
+#define OVER_ALL(function, shape) &(const Reduction){function, shape}
+#define SIZES(...)                                                                                           \
+  {                                                                                                          \
+    COUNT(int64_t, __VA_ARGS__), {                                                                           \
+      __VA_ARGS__                                                                                            \
+    }                                                                                                        \
+  }
+
+static bool is_reduced(const Reduction *r, int axis) {
+  bool named = r->axis_count == 0;
+  for (int i = 0; i < r->axis_count; i++)
+    named |= (r->axes[i] + r->shape.rank) % r->shape.rank == axis;
+  return named;
+}
+
+/* The shape with size 1 on the reduced axes, or on the others. */
+static Shape part_of(const Reduction *r, Shape shape, bool reduced) {
+  for (int axis = 0; axis < shape.rank; axis++)
+    shape.at[axis] = is_reduced(r, axis) == reduced ? shape.at[axis] : 1;
+  return shape;
+}
+
+static kiln_tensor *apply(const Reduction *r, const Array *x) {
+  return r->op(x->tensor, r->axis_count ? r->axes : NULL, r->axis_count, true);
+}
+
+static Shape maybe_empty(Trial *t, Shape shape) {
+  if (element_count(shape) > 4096)
+    return shape;
+  shape.at[0] = or_empty(t, shape.at[0]);
+  shape.at[shape.rank - 1] = or_empty(t, shape.at[shape.rank - 1]);
+  return shape;
+}
+
+static kiln_type total_type(kiln_type type) {
+  return is_float(type) ? type : (1U << type) & UNSIGNED ? KILN_U64 : KILN_I64;
+}
+
+static void sum(Trial *t) {
+  const Reduction *r = t->data;
+  Array *x = input(t, maybe_empty(t, r->shape));
+  Array *y = expected(t, total_type(t->type), part_of(r, x->shape, false));
+  FOR_EACH_INDEX (i, x->shape)
+    add_term(y, i, get(x, i));
+  check_close(t, apply(r, x), y, 0);
+}
+
+static void prod(Trial *t) {
+  const Reduction *r = t->data;
+  Array *x = input_between(t, t->type, maybe_empty(t, r->shape), is_float(t->type) ? 0.5 : 1, 2);
+  Array *y = expected(t, total_type(t->type), part_of(r, x->shape, false));
+  FOR_EACH_INDEX (i, y->shape)
+    set(y, i, 1);
+  FOR_EACH_INDEX (i, x->shape)
+    set(y, i, get(y, i) * get(x, i));
+  check_close(t, apply(r, x), y, (double)element_count(part_of(r, x->shape, true)));
+}
+
+static Array *means_of(Trial *t, const Reduction *r, const Array *x, kiln_type type) {
+  Array *y = expected(t, type, part_of(r, x->shape, false));
+  double count = (double)element_count(part_of(r, x->shape, true));
+  FOR_EACH_INDEX (i, y->shape)
+    set(y, i, count ? 0 : NAN);
+  FOR_EACH_INDEX (i, x->shape)
+    add_term(y, i, get(x, i) / count);
+  return y;
+}
+
+static kiln_type real_type(kiln_type type) {
+  return is_float(type) ? type : KILN_F32;
+}
+
+static void mean(Trial *t) {
+  const Reduction *r = t->data;
+  Array *x = input(t, maybe_empty(t, r->shape));
+  check_close(t, apply(r, x), means_of(t, r, x, real_type(t->type)), 1);
+}
+
+static kiln_tensor *sample_variance(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return kiln_var(x, axes, axis_count, 1, keepdims);
+}
+
+static void var(Trial *t) {
+  const Reduction *r = t->data;
+  Array *x = input(t, r->shape), *means = means_of(t, r, x, KILN_F64);
+  Array *y = expected(t, real_type(t->type), means->shape);
+  double count = (double)element_count(part_of(r, x->shape, true));
+  FOR_EACH_INDEX (i, x->shape)
+    add_term(y, i, pow(get(x, i) - get(means, i), 2) / (count - 1));
+  check_close(t, apply(r, x), y, 4);
+}
+
+static void extreme(Trial *t) {
+  const Reduction *r = t->data;
+  bool is_max = r->op == kiln_max || r->op == kiln_argmax,
+       is_position = r->op == kiln_argmin || r->op == kiln_argmax;
+  Array *x = input(t, r->shape);
+  Shape kept = part_of(r, x->shape, false), reduced = part_of(r, x->shape, true);
+  Array *best = expected(t, t->type, kept), *positions = expected(t, KILN_I64, kept);
+  FOR_EACH_INDEX (i, x->shape) {
+    Index within = i;
+    for (int axis = 0; axis < i.rank; axis++)
+      within.at[axis] *= is_reduced(r, axis);
+    int64_t position = ravel(within, reduced);
+    if (position == 0 || (is_max ? get(x, i) > get(best, i) : get(x, i) < get(best, i))) {
+      set(best, i, get(x, i));
+      set(positions, i, (double)position);
+    }
+  }
+  check_equal(t, apply(r, x), is_position ? positions : best);
+}
+
+static void any_or_all(Trial *t) {
+  const Reduction *r = t->data;
+  bool is_all = r->op == kiln_all;
+  Shape shape = maybe_empty(t, r->shape);
+  double *values = scratch(t, (size_t)element_count(shape), sizeof *values);
+  for (int64_t n = 0; n < element_count(shape); n++)
+    values[n] = (n % 47 == 5) != is_all;
+  Array *x = given(t, t->type, shape, values), *y = expected(t, KILN_BOOL, part_of(r, shape, false));
+  FOR_EACH_INDEX (i, y->shape)
+    set(y, i, is_all);
+  FOR_EACH_INDEX (i, shape)
+    if ((get(x, i) != 0) != is_all)
+      set(y, i, !is_all);
+  check_equal(t, apply(r, x), y);
+}
+
+/* Known answers */
+
+static kiln_tensor *repeated(Trial *t, kiln_type type, double value, const int64_t *shape, int rank) {
+  return kiln_broadcast_to(given(t, type, SCALAR, &value)->tensor, shape, rank);
+}
+
+static void no_narrow_intermediate(Trial *t) {
+  kiln_tensor *x = kiln_contiguous(repeated(t, KILN_F16, 100, KILN_SHAPE(1024)));
+  check_equal(t, kiln_mean(x, KILN_ALL_AXES, false), answer(t, KILN_F16, SCALAR, VALUES(100)));
+}
+
+static void long_sum(Trial *t) {
+  kiln_tensor *ones = repeated(t, KILN_F32, 1, KILN_SHAPE(1 << 29));
+  check_equal(t, kiln_sum(ones, KILN_ALL_AXES, false), answer(t, KILN_F32, SCALAR, VALUES(536870912)));
+}
+
+static void long_columns(Trial *t) {
+  kiln_tensor *x =
+      kiln_broadcast_to(given(t, KILN_F32, SHAPE(2), VALUES(1, 2))->tensor, KILN_SHAPE(1 << 25, 2));
+  check_equal(t, kiln_sum(x, KILN_AXES(0), false), answer(t, KILN_F32, SHAPE(2), VALUES(1 << 25, 1 << 26)));
+}
+
+static void position_past_2_31(Trial *t) {
+  kiln_tensor *x = given(t, KILN_U8, SHAPE(3, 1), VALUES(1, 2, 3))->tensor;
+  x = kiln_broadcast_to(x, KILN_SHAPE(3, (1 << 30) + 1));
+  check_equal(t, kiln_argmax(x, KILN_ALL_AXES, false), answer(t, KILN_I64, SCALAR, VALUES(0x1p31 + 2)));
+}
+
+static void nan_is_the_extreme(Trial *t) {
+  kiln_tensor *x = given(t, t->type, SHAPE(3, 2), VALUES(NAN, 1, 2, NAN, NAN, NAN))->tensor;
+  Array *nans = answer(t, t->type, SHAPE(3), VALUES(NAN, NAN, NAN));
+  Array *positions = answer(t, KILN_I64, SHAPE(3), VALUES(0, 1, 0));
+  check_equal(t, kiln_max(x, KILN_AXES(1), false), nans);
+  check_equal(t, kiln_min(x, KILN_AXES(1), false), nans);
+  check_equal(t, kiln_argmax(x, KILN_AXES(1), false), positions);
+  check_equal(t, kiln_argmin(x, KILN_AXES(1), false), positions);
+}
+
+static void first_extreme(Trial *t) {
+  kiln_tensor *x = given(t, t->type, SHAPE(4), VALUES(2, 4, 3, 4))->tensor;
+  check_equal(t, kiln_argmax(x, KILN_ALL_AXES, false), answer(t, KILN_I64, SCALAR, VALUES(1)));
+  static const int64_t lengths[] = {5, 20, 3000, 70000};
+  for (int i = 0; i < 4; i++) {
+    x = kiln_contiguous(repeated(t, t->type, -INFINITY, &lengths[i], 1));
+    check_equal(t, kiln_argmax(x, KILN_ALL_AXES, false), answer(t, KILN_I64, SCALAR, VALUES(0)));
+  }
+}
+
+static void of_a_view(Trial *t) {
+  kiln_tensor *x = given(t, t->type, SHAPE(3, 4), VALUES(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11))->tensor;
+  x = kiln_slice(kiln_transpose(x, 0, 1), 0, 0, 2, 1);
+  check_equal(t, kiln_sum(x, KILN_AXES(0), false), answer(t, t->type, SHAPE(3), VALUES(1, 9, 17)));
+  check_equal(t, kiln_sum(x, (int[]){0}, 0, false),
+              answer(t, t->type, SHAPE(2, 3), VALUES(0, 4, 8, 1, 5, 9)));
+}
+
+static void of_nothing(Trial *t) {
+  kiln_tensor *x = input(t, SHAPE(3, 0))->tensor;
+  check_equal(t, kiln_sum(x, KILN_AXES(1), false), expected(t, t->type, SHAPE(3)));
+  check_equal(t, kiln_max(x, KILN_AXES(0), false), expected(t, t->type, SHAPE(0)));
+}
+
+static void far_from_zero(Trial *t) {
+  kiln_tensor *x = given(t, t->type, SHAPE(4), VALUES(80000, 80001, 80002, 80003))->tensor;
+  check_equal(t, kiln_var(x, KILN_ALL_AXES, 0, false), answer(t, t->type, SCALAR, VALUES(1.25)));
+}
+
+static void errors(Trial *t) {
+  kiln_tensor *x = input(t, SHAPE(3, 0))->tensor;
+  CHECK_REFUSED(t, kiln_sum(x, KILN_AXES(2), false), "sum(f32[3, 0])", "axis 2");
+  CHECK_REFUSED(t, kiln_var(x, KILN_AXES(1, -1), 1, false), "var(f32[3, 0])", "twice");
+  CHECK_REFUSED(t, kiln_max(x, KILN_AXES(1), false), "max(f32[3, 0])", "size 0");
+  CHECK_REFUSED(t, kiln_argmin(x, KILN_ALL_AXES, false), "argmin(f32[3, 0])", "size 0");
+}
+
+const Case reductions_cases[] = {
+    {"sum/rows", sum, ALL_TYPES, .data = OVER(kiln_sum, SIZES(3, 2, 300), -1)},
+    {"sum/columns", sum, ALL_TYPES, .data = OVER(kiln_sum, SIZES(2, 7, 150), 1)},
+    {"sum/apart", sum, FLOATS, .data = OVER(kiln_sum, SIZES(3, 4, 2, 5, 6), 0, 2, 4)},
+    {"sum/split_rows", sum, TYPE(F32) | TYPE(I8), .data = OVER_ALL(kiln_sum, SIZES(130, 333))},
+    {"sum/split_columns", sum, TYPE(BF16) | TYPE(F32), .data = OVER(kiln_sum, SIZES(300, 131), 0)},
+    {"prod", prod, ALL_TYPES, .data = OVER(kiln_prod, SIZES(2, 5, 4), 0, 2)},
+    {"mean", mean, ALL_TYPES, .data = OVER(kiln_mean, SIZES(4, 3, 21), 0, -1)},
+    {"var/rows", var, ALL_TYPES, .data = OVER(sample_variance, SIZES(5, 3, 11), 1, 2)},
+    {"var/columns", var, FLOATS, .data = OVER(sample_variance, SIZES(9, 40), 0)},
+    {"min", extreme, ALL_TYPES, .data = OVER(kiln_min, SIZES(3, 5, 7), 1)},
+    {"max", extreme, ALL_TYPES, .data = OVER(kiln_max, SIZES(9, 70), 1)},
+    {"argmin", extreme, ALL_TYPES, .data = OVER(kiln_argmin, SIZES(5, 3, 70), 0, 2)},
+    {"argmax", extreme, ALL_TYPES, .data = OVER(kiln_argmax, SIZES(2, 90, 13), 1)},
+    {"argmax/split_rows", extreme, TYPE(F16) | TYPE(F32), .data = OVER(kiln_argmax, SIZES(2, 20011), 1)},
+    {"argmin/split_columns", extreme, TYPE(F32) | TYPE(U8), .data = OVER(kiln_argmin, SIZES(7001, 5), 0)},
+    {"any", any_or_all, ALL_TYPES, .data = OVER(kiln_any, SIZES(11, 20), 1)},
+    {"all", any_or_all, ALL_TYPES, .data = OVER(kiln_all, SIZES(11, 20), 0)},
+    {"mean/no_narrow_intermediate", no_narrow_intermediate, TYPE(F16), PLAIN},
+    {"sum/2^29_ones", long_sum, TYPE(F32), LARGE},
+    {"sum/long_columns", long_columns, TYPE(F32), LARGE},
+    {"argmax/past_2^31", position_past_2_31, TYPE(U8), LARGE},
+    {"max/nan", nan_is_the_extreme, TYPE(F32) | TYPE(BF16), PLAIN},
+    {"argmax/first", first_extreme, TYPE(F32), PLAIN},
+    {"sum/of_a_view", of_a_view, TYPE(F32), PLAIN},
+    {"sum/of_nothing", of_nothing, TYPE(F32), PLAIN},
+    {"var/far_from_zero", far_from_zero, TYPE(F32), PLAIN},
+    {"errors", errors, TYPE(F32), PLAIN},
+    {0},
+};

@@ -1,0 +1,121 @@
+/* Loads and stores of virtual tensors; see VirtualStep in ir/source/source.h. A step's value is a scalar, or
+ * a tile of the access's rank with size 1 where it does not vary, so work on a broadcast operand is done
+ * once. */
+#include "ir/elaborate/elaborator.h"
+
+/* The same subscripts on the step's own tensor. `padded` gets that access's shape at the rank of `whole`. */
+static Place narrow_place(Elaborator *e, const Place *whole, const VirtualStep *step, Type *padded) {
+  const kiln_parameter *parameter = &e->kernel->kernel->parameters.items[step->parameter].declared;
+  Place place = {
+      parameter, {.tensor = step->parameter, .rank = parameter->rank}, scalar_type(step->type), {0}};
+  *padded = with_element(whole->type, step->type);
+  for (int axis = 0; axis < whole->access.rank; axis++)
+    if (step->axes >> axis & 1 && whole->args[axis]->type.rank)
+      place.access.gather_rank = whole->access.gather_rank;
+  for (int axis = 0; axis < whole->access.gather_rank; axis++)
+    if (place.access.gather_rank)
+      place.type.shape[place.type.rank++] = whole->type.shape[axis];
+    else
+      padded->shape[axis] = 1;
+
+  for (int axis = 0, kept = 0; axis < whole->access.rank; axis++) {
+    int window = whole->access.window_axis[axis];
+    if (!(step->axes >> axis & 1)) {
+      if (window >= 0)
+        padded->shape[window] = 1;
+      continue;
+    }
+    place.args[kept] = whole->args[axis];
+    place.args[parameter->rank + kept] = whole->args[whole->access.rank + axis];
+    place.access.window_axis[kept++] = (int8_t)(window < 0 ? -1 : place.type.rank);
+    if (window >= 0)
+      place.type.shape[place.type.rank++] = whole->type.shape[window];
+  }
+  return place;
+}
+
+static Op *load_step(Elaborator *e, const Place *whole, const VirtualStep *step) {
+  Type padded;
+  Place place = narrow_place(e, whole, step, &padded);
+  Op *loaded = access_op(e, OP_LOAD, &place, (Op *[]){ir_constant(&e->at, step->type, 0)}, 1);
+  return loaded->type.rank ? ir_reshape(&e->at, loaded, padded) : loaded;
+}
+
+static Op *store_step(Elaborator *e, const Place *whole, const VirtualStep *step, Op *value) {
+  Type padded;
+  Place place = narrow_place(e, whole, step, &padded);
+  value = ir_reshape(&e->at, ir_broadcast(&e->at, value, padded), place.type);
+  return access_op(e, OP_STORE, &place, &value, 1);
+}
+
+static Op *scalar_parameter(Elaborator *e, int parameter, kiln_type type) {
+  Op *op = ir_op(&e->at, OP_SCALAR, scalar_type(type), 0, NULL);
+  op->index = parameter;
+  return op;
+}
+
+static Op *position_step(Elaborator *e, const Place *place, const VirtualStep *step) {
+  int parameter = step->parameter;
+  Op *sum = scalar_parameter(e, parameter, KILN_I64);
+  for (int axis = 0; axis < place->access.rank; axis++) {
+    if (!(step->axes >> axis & 1))
+      continue;
+    Op *stride = scalar_parameter(e, ++parameter, KILN_I64);
+    sum = ir_binary(&e->at, OP_ADD, sum, ir_binary(&e->at, OP_MUL, positions_on(e, place, axis), stride));
+  }
+  return sum;
+}
+
+static Op *call_step(Elaborator *e, const VirtualStep *step, Op *const *values) {
+  Op *args[MAX_STEP_OPERANDS];
+  for (int i = 0; i < step->operand_count; i++) {
+    Op *value = values[step->operands[i]];
+    args[i] = is_narrow_float(value->type.element) ? ir_cast(&e->at, value, KILN_F32) : value;
+  }
+  return ir_cast(&e->at, inline_function(&e->at, step->function, step->operand_count, args), step->type);
+}
+
+static Op *run_step(Elaborator *e, const Place *place, const VirtualStep *step, Op *const *values,
+                    Op *stored) {
+  switch (step->kind) {
+  case STEP_LOAD: return load_step(e, place, step);
+  case STEP_STORE: return store_step(e, place, step, values[step->operands[0]]);
+  case STEP_SCALAR: return scalar_parameter(e, step->parameter, step->type);
+  case STEP_POSITION: return position_step(e, place, step);
+  case STEP_INSIDE: return in_bounds(e, place);
+  case STEP_STORED: return stored;
+  case STEP_CALL: return call_step(e, step, values);
+  default: return ir_cast(&e->at, values[step->operands[0]], step->type);
+  }
+}
+
+/* Whether the steps give 0 out of bounds by themselves. */
+static bool keeps_zeros(const Parameter *parameter) {
+  for (int i = 0; i < parameter->steps.count; i++) {
+    const VirtualStep *step = &parameter->steps.items[i];
+    if (step->kind != STEP_CAST &&
+        (step->kind != STEP_LOAD || step->axes + 1 != 1U << parameter->declared.rank))
+      return false;
+  }
+  return true;
+}
+
+Value subscript_virtual(Elaborator *e, const Place *place, const Node *node) {
+  const Parameter *parameter = &e->kernel->kernel->parameters.items[place->access.tensor];
+  Value given =
+      node->args.count > 1 ? node_value(e, node->args.items[1]) : literal_value((Literal){KILN_BOOL, 0});
+  Op *stored = NULL;
+  if (node->op == OP_STORE)
+    stored = to_shape(e, to_element(e, given, place->type.element), place->type, "the subscripted tensor");
+  Op **values = NEW_ARRAY(e->arena, Op *, parameter->steps.count);
+  for (int i = 0; i < parameter->steps.count; i++)
+    values[i] = run_step(e, place, &parameter->steps.items[i], values, stored);
+  if (stored)
+    return (Value){0};
+
+  Op *loaded = ir_broadcast(&e->at, values[parameter->steps.count - 1], place->type);
+  Op *otherwise = ir_unsplat(to_type(e, given, place->type, "the load"));
+  if (keeps_zeros(parameter) && ir_is_zero(otherwise))
+    return op_value(loaded);
+  return op_value(ir_where(&e->at, in_bounds(e, place), loaded, otherwise));
+}

@@ -1,0 +1,167 @@
+#include "tensor/backend.h"
+
+#include "tensor/plan.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void destroy(kiln_backend *backend) {
+  for (int set = 0; set < PLAN_SETS; set++)
+    for (int way = 0; way < PLAN_WAYS; way++)
+      kiln_kernel_release(backend->cached_plans[set][way].kernel);
+  kiln_handle_release(backend->blank);
+  kiln_client_release(backend->client);
+  pthread_mutex_destroy(&backend->lock);
+  free(backend->plan);
+  free(backend);
+}
+
+static kiln_status choose_types(const kiln_client *client, kiln_backend_options options,
+                                kiln_backend *backend) {
+  kiln_type own_int = client->variant.int_type ? client->specialization.int_type : KILN_I64;
+  backend->float_type = options.float_type ? options.float_type : client->specialization.float_type;
+  backend->int_type = options.int_type ? options.int_type : own_int;
+  backend->bool_type = options.bool_type ? options.bool_type : KILN_BOOL;
+  if (!is_float(backend->float_type))
+    return fail(KILN_ERROR_ARGUMENT, "a backend's float type must be f16, bf16, f32 or f64");
+  if (!is_integer(backend->int_type))
+    return fail(KILN_ERROR_ARGUMENT, "a backend's int type must be one of i8 to i64, or u8 to u64");
+  if (!(kind_of(backend->bool_type) & (KIND_BOOL | KIND_UNSIGNED)))
+    return fail(KILN_ERROR_ARGUMENT, "a backend's bool type must be bool, or one of u8 to u64");
+  return KILN_OK;
+}
+
+static kiln_status set_up(kiln_client *client, const kiln_backend_options *given, kiln_backend *backend) {
+  kiln_backend_options options = {0};
+  if (given)
+    TRY(copy_sized(given, "kiln_backend_options", &options, sizeof options));
+  TRY(choose_types(client, options, backend));
+  TRY(client_create(client->device, &client->variant, client->stream, &backend->client));
+  backend->client->recording = client->recording;
+  backend->launcher = *backend->client;
+  backend->launcher.specialization.int_type = KILN_I64;
+  const kiln_device *device = kiln_client_device(client);
+  snprintf(backend->name, sizeof backend->name, "jit<%s>", device->runtime);
+  backend->is_gpu = strcmp(device->type, "gpu") == 0;
+  backend->plan = malloc(sizeof *backend->plan);
+  return backend->plan ? kiln_handle_create(client, sizeof(double), &backend->blank) : out_of_host_memory();
+}
+
+kiln_status kiln_backend_create(kiln_client *client, const kiln_backend_options *options,
+                                kiln_backend **backend) {
+  REQUIRE_POINTERS(client && backend);
+  *backend = NULL;
+  kiln_backend *created = calloc(1, sizeof *created);
+  if (!created)
+    return out_of_host_memory();
+  created->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  created->references = 1;
+  created->fuses = true;
+  kiln_status status = set_up(client, options, created);
+  if (status == KILN_OK)
+    *backend = created;
+  else
+    destroy(created);
+  return status;
+}
+
+void backend_lock(kiln_backend *backend) {
+  pthread_mutex_lock(&backend->lock);
+  backend->lock_depth++;
+}
+
+void backend_unlock(kiln_backend *backend) {
+  bool is_outermost = --backend->lock_depth == 0, is_unused = is_outermost && backend->references == 0;
+  Term *foreign = is_outermost ? backend->foreign : NULL;
+  if (foreign)
+    backend->foreign = NULL;
+  pthread_mutex_unlock(&backend->lock);
+  for (Term *older; foreign; foreign = older) {
+    older = foreign->older;
+    kiln_handle_release(foreign->handle);
+    free(foreign);
+  }
+  if (is_unused)
+    destroy(backend);
+}
+
+void kiln_backend_release(kiln_backend *backend) {
+  if (!backend)
+    return;
+  backend_lock(backend);
+  backend->references--;
+  backend_unlock(backend);
+}
+
+kiln_status kiln_backend_describe(kiln_backend *backend, kiln_backend_info *info) {
+  REQUIRE_POINTERS(backend && info);
+  kiln_backend_info facts;
+  TRY(copy_sized(info, "kiln_backend_info", &facts, sizeof facts));
+  backend_lock(backend);
+  facts = (kiln_backend_info){.size = info->size,
+                              .name = backend->name,
+                              .client = backend->client,
+                              .float_type = backend->float_type,
+                              .int_type = backend->int_type,
+                              .bool_type = backend->bool_type,
+                              .fuses = backend->fuses,
+                              .launches = backend->launches,
+                              .plans = backend->plans,
+                              .reuses = backend->reuses};
+  backend_unlock(backend);
+  memcpy(info, &facts, facts.size < sizeof facts ? facts.size : sizeof facts);
+  return KILN_OK;
+}
+
+void kiln_backend_seed(kiln_backend *backend, uint64_t seed) {
+  if (!backend)
+    return;
+  backend_lock(backend);
+  backend->seed = seed;
+  backend->random_position = 0;
+  backend_unlock(backend);
+}
+
+uint64_t op_random(OpCall *op, uint64_t count, uint64_t *seed) {
+  *seed = 0;
+  if (!op_ok(op))
+    return 0;
+  *seed = op->backend->seed;
+  op->backend->random_position += count;
+  return op->backend->random_position - count;
+}
+
+void kiln_backend_set_fusion(kiln_backend *backend, bool fuses) {
+  if (!backend)
+    return;
+  backend_lock(backend);
+  backend->fuses = fuses;
+  backend_unlock(backend);
+}
+
+static kiln_status evaluate_held(kiln_backend *backend) {
+  size_t count = 0;
+  for (const Term *term = backend->newest; term; term = term->older)
+    count += term->holders > 0;
+  if (count == 0)
+    return KILN_OK;
+  Term **held = malloc(count * sizeof *held);
+  if (!held)
+    return out_of_host_memory();
+  count = 0;
+  for (Term *term = backend->newest; term; term = term->older)
+    if (term->holders)
+      held[count++] = term;
+  kiln_status status = evaluate_terms(backend, held, count);
+  free(held);
+  return status;
+}
+
+kiln_status kiln_backend_sync(kiln_backend *backend) {
+  REQUIRE_POINTERS(backend);
+  backend_lock(backend);
+  kiln_status status = evaluate_held(backend);
+  backend_unlock(backend);
+  return status == KILN_OK ? kiln_client_sync(backend->client) : status;
+}

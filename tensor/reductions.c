@@ -1,0 +1,391 @@
+/* Reductions over any axes. The axes are merged into the four that kernels/reductions.kiln takes, and the
+ * ways differ in their tile and in whether a second pass joins partial results. */
+#include "base/bits.h"
+#include "tensor/plan.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+extern const char reductions_text[];
+#define ROUTINE(routine) {.text = reductions_text, .name = #routine, .is_untimed = true}
+static OpKernel value_kernel = ROUTINE(reduction), position_kernel = ROUTINE(arg_reduction);
+
+typedef enum Reduction { REDUCE_SUM, REDUCE_PROD, REDUCE_MIN, REDUCE_MAX, REDUCE_ANY, REDUCE_ALL } Reduction;
+
+enum {
+  LONGEST_FUSED_ROW = 16384,
+  MOST_TILES_IN_PART = 4096, /* so a lane adds few enough terms for a float sum not to stall */
+  FEWEST_TILES_IN_PART = 4,
+  PLENTY_OF_PROGRAMS = 1024,
+  SMALLEST_RACED = 1 << 15,
+};
+
+typedef struct Problem {
+  Reduction kind;
+  bool finds_position;
+  kiln_type accumulator, type;
+
+  kiln_tensor *x;  /* as [A, B, M, N], of which M and N are reduced */
+  bool is_swapped; /* the result is in the order [B, A] */
+} Problem;
+
+/* The shape of the problem */
+
+/* Views the group's axes as two. `keeps_last` leaves its last axis by itself, if there is room for that. */
+static bool as_two_axes(const Strided *group, bool keeps_last, int64_t *shape, int64_t *strides) {
+  Strided merged = layout_merge(group);
+  int64_t last = group->rank ? group->shape[group->rank - 1] : 1;
+  if (merged.rank > 2)
+    return false;
+  for (int i = 0; i < 2; i++) {
+    int axis = merged.rank - 2 + i;
+    shape[i] = axis < 0 ? 1 : merged.shape[axis];
+    strides[i] = axis < 0 ? 0 : merged.strides[axis];
+  }
+  if (keeps_last && merged.rank == 1 && last > 1) {
+    shape[0] = shape[1] / last;
+    shape[1] = last;
+    strides[0] = strides[1] * last;
+  }
+  return true;
+}
+
+/* x, with the kept axes before the reduced ones. Unless their order matters, those follow memory's. */
+static kiln_tensor *kept_first(OpCall *op, kiln_tensor *x, unsigned axes, bool keeps_order) {
+  int by_stride[KILN_MAX_RANK], order[KILN_MAX_RANK], count = 0;
+  layout_order(&x->layout, by_stride);
+  for (int axis = 0; axis < x->layout.rank; axis++)
+    if (!(axes >> axis & 1))
+      order[count++] = axis;
+  for (int i = 0; i < x->layout.rank; i++) {
+    int axis = keeps_order ? i : by_stride[i];
+    if (axes >> axis & 1)
+      order[count++] = axis;
+  }
+  Strided layout = layout_permute(&x->layout, order);
+  return op_view(op, x, &layout);
+}
+
+/* Merges as far as pending work on x can still be seen through the result, since that then fuses. */
+static bool as_four_axes(const kiln_tensor *x, int kept_rank, Strided *result) {
+  Strided groups[2] = {0};
+  for (int axis = 0; axis < x->layout.rank; axis++) {
+    Strided *group = &groups[axis >= kept_rank];
+    group->shape[group->rank] = x->layout.shape[axis];
+    group->strides[group->rank++] = x->layout.strides[axis];
+  }
+  if (size_of(x) == 0) {
+    *result = layout_dense((int64_t[]){1, layout_size(&groups[0]), 1, layout_size(&groups[1])}, 4);
+    return true;
+  }
+  for (unsigned keeps_last = 0; keeps_last < 4; keeps_last++) {
+    Edge edge = {x->term, {4, .offset = x->layout.offset}};
+    for (int i = 0; i < 2; i++)
+      if (!as_two_axes(&groups[i], keeps_last >> i & 1, &edge.layout.shape[2 * i],
+                       &edge.layout.strides[2 * i]))
+        return false;
+    bool fuses = fuses_through(&edge);
+    if (fuses || keeps_last == 0)
+      *result = edge.layout;
+    if (fuses)
+      break;
+  }
+  return true;
+}
+
+static bool is_contiguous_along(const Strided *layout, int axis) {
+  return layout->shape[axis] > 1 && llabs(layout->strides[axis]) == 1;
+}
+
+static void pose(OpCall *op, Problem *problem, kiln_tensor *x, unsigned axes) {
+  int kept_rank = x->layout.rank - __builtin_popcount(axes);
+  Strided layout = {0};
+  x = kept_first(op, x, axes, problem->finds_position);
+  if (op_ok(op) && !as_four_axes(x, kept_rank, &layout)) {
+    x = op_dense_copy(op, x);
+    if (op_ok(op))
+      as_four_axes(x, kept_rank, &layout);
+  }
+  problem->is_swapped = is_contiguous_along(&layout, 0) && !is_contiguous_along(&layout, 3);
+  if (problem->is_swapped)
+    layout = layout_permute(&layout, (int[]){1, 0, 2, 3});
+  problem->x = op_view(op, x, &layout);
+}
+
+/* Ways */
+
+typedef struct Tiling {
+  bool is_by_columns; /* the tile's last axis is the kept one */
+  int64_t kept, along;
+} Tiling;
+
+static Tiling tiling_of(const Problem *problem, bool is_wide) {
+  const Strided *x = &problem->x->layout;
+  if (!is_contiguous_along(x, 1) || is_contiguous_along(x, 3)) {
+    int64_t along = x->shape[3] <= 8 ? 8 : x->shape[3] <= 256 ? 64 : 1024;
+    return (Tiling){false, 1024 / along, along};
+  }
+  int64_t kept = x->shape[1] <= 8 ? 8 : is_wide && x->shape[1] > 128 ? 1024 : 32;
+  return (Tiling){true, kept, (kept == 1024 ? 4096 : 2048) / kept};
+}
+
+static int64_t program_count(const Problem *problem, Tiling tiling) {
+  return problem->x->layout.shape[0] * ceil_div(problem->x->layout.shape[1], tiling.kept);
+}
+
+/* None is empty. */
+static int64_t part_count(const Problem *problem, Tiling tiling, bool is_split) {
+  int64_t tiles = problem->x->layout.shape[2] * ceil_div(problem->x->layout.shape[3], tiling.along);
+  int64_t parts = ceil_div(tiles, MOST_TILES_IN_PART);
+  if (is_split)
+    parts = max64(parts, min64(PLENTY_OF_PROGRAMS / max64(program_count(problem, tiling), 1),
+                               tiles / FEWEST_TILES_IN_PART));
+  return parts > 1 ? ceil_div(tiles, ceil_div(tiles, parts)) : 1;
+}
+
+/* An output whose memory is [A, B, parts] in the result's order, or has the parts first. `*seen` views it as
+ * the kernel does. */
+static kiln_tensor *new_output(OpCall *op, const Problem *problem, int64_t parts, bool parts_first,
+                               kiln_type type, kiln_tensor **seen) {
+  const int64_t *x = problem->x->layout.shape;
+  int a = problem->is_swapped, b = !a;
+  kiln_tensor *y = parts_first ? op_empty(op, KILN_SHAPE(parts, x[a], x[b]), type)
+                               : op_empty(op, KILN_SHAPE(x[a], x[b], parts), type);
+  Strided layout = layout_permute(&y->layout, parts_first ? (int[]){0, 1 + a, 1 + b} : (int[]){2, a, b});
+  *seen = op_view(op, y, &layout);
+  return y;
+}
+
+static Literal identity_of(const Problem *problem) {
+  static const double identities[] = {0, 1, INFINITY, -INFINITY, 0, 1};
+  Bits bits = bits_from_double(KILN_F64, identities[problem->kind]);
+  return literal_from_bits(problem->accumulator, bits_cast(KILN_F64, bits, problem->accumulator));
+}
+
+static bool has_fusible_rows(const Problem *problem) {
+  const int64_t *x = problem->x->layout.shape;
+  return !problem->finds_position && !problem->is_swapped && !tiling_of(problem, false).is_by_columns &&
+         x[2] == 1 && x[3] > 1 && x[3] <= LONGEST_FUSED_ROW;
+}
+
+static void offer_as_rows(OpCall *op, const Problem *problem, Task *task) {
+  static OpKernel sum = ROUTINE(row_sum), prod = ROUTINE(row_prod), min = ROUTINE(row_min),
+                  max = ROUTINE(row_max);
+  static OpKernel *const functions[] = {&sum, &prod, &min, &max, &max, &min};
+  task->identity = identity_of(problem);
+  op_check(op, embedded_routine(functions[problem->kind], &task->row_function));
+}
+
+static kiln_tensor *reduce(OpCall *op, Problem problem, kiln_tensor *x, unsigned axes);
+
+static kiln_tensor *join_parts(OpCall *op, const Problem *problem, kiln_tensor *values,
+                               kiln_tensor *positions, int axis) {
+  static OpKernel if_extreme = ROUTINE(if_extreme);
+  Problem of_values = {problem->kind, .accumulator = problem->accumulator,
+                       .type = positions ? values->type : problem->type};
+  kiln_tensor *joined = reduce(op, of_values, values, 1U << axis);
+  if (!positions)
+    return joined;
+  joined = kiln_expand_dims(kiln_reshape(joined, values->layout.shape + (axis == 0), 2), axis);
+  return reduce(op, (Problem){REDUCE_MIN, .accumulator = KILN_I64, .type = KILN_I64},
+                op_map(op, &if_extreme, KILN_I64, TENSORS(values, joined, positions)), 1U << axis);
+}
+
+/* The result's elements are in row-major order, in some shape. */
+static kiln_tensor *build(OpCall *op, const Problem *problem, bool is_wide, bool is_split) {
+  Tiling tiling = tiling_of(problem, is_wide);
+  bool by_columns = tiling.is_by_columns;
+  int64_t parts = part_count(problem, tiling, is_split);
+  Strided layout =
+      layout_permute(&problem->x->layout, by_columns ? (int[]){0, 2, 3, 1} : (int[]){0, 2, 1, 3});
+  kiln_tensor *args[3] = {op_view(op, problem->x, &layout)};
+  kiln_type type = parts > 1 || problem->finds_position ? problem->accumulator : problem->type;
+  kiln_tensor *values = new_output(op, problem, parts, by_columns, type, &args[1]);
+  kiln_tensor *positions =
+      problem->finds_position ? new_output(op, problem, parts, by_columns, KILN_I64, &args[2]) : NULL;
+  op_launch(op, &(OpLaunch){positions ? &position_kernel : &value_kernel,
+                            problem->accumulator,
+                            {args, positions ? 3 : 2},
+                            .inlined = 1 << 0,
+                            .defines = DEFINES({"KIND", problem->kind}, {"AXIS", !by_columns},
+                                               {"BP", by_columns ? tiling.along : tiling.kept},
+                                               {"BQ", by_columns ? tiling.kept : tiling.along})});
+  if (op_ok(op) && values->term->task && has_fusible_rows(problem))
+    offer_as_rows(op, problem, values->term->task);
+  if (parts > 1)
+    return join_parts(op, problem, values, positions, by_columns ? 0 : 2);
+  return positions ? positions : values;
+}
+
+static kiln_tensor *narrow_whole(OpCall *op, const void *problem) {
+  return build(op, problem, false, false);
+}
+
+static kiln_tensor *narrow_split(OpCall *op, const void *problem) {
+  return build(op, problem, false, true);
+}
+
+static kiln_tensor *wide_whole(OpCall *op, const void *problem) {
+  return build(op, problem, true, false);
+}
+
+static kiln_tensor *wide_split(OpCall *op, const void *problem) {
+  return build(op, problem, true, true);
+}
+
+/* Appends the ways with one tile, the likelier first. Returns the new count. */
+static int list_ways(const OpCall *op, const Problem *problem, bool is_wide, Way *ways, int count) {
+  static const Way all[2][2] = {{{"narrow", narrow_whole}, {"narrow, split", narrow_split}},
+                                {{"wide", wide_whole}, {"wide, split", wide_split}}};
+  Tiling tiling = tiling_of(problem, is_wide);
+  bool can_split = part_count(problem, tiling, true) > part_count(problem, tiling, false);
+  bool is_starved = can_split && program_count(problem, tiling) < (op->is_gpu ? 256 : 4);
+  ways[count++] = all[is_wide][is_starved];
+  if (can_split)
+    ways[count++] = all[is_wide][!is_starved];
+  return count;
+}
+
+static kiln_tensor *reduce(OpCall *op, Problem problem, kiln_tensor *x, unsigned axes) {
+  if (op_ok(op))
+    pose(op, &problem, x, axes);
+  if (!op_ok(op))
+    return op->outermost->failure;
+  /* A CPU likes a few wide strips of columns, and a GPU many narrow ones. */
+  bool likes_wide = !op->is_gpu;
+  if (size_of(problem.x) < SMALLEST_RACED || has_fusible_rows(&problem))
+    return build(op, &problem, likes_wide, false);
+  Way ways[4];
+  int count = list_ways(op, &problem, likes_wide, ways, 0);
+  if (tiling_of(&problem, true).kept != tiling_of(&problem, false).kept)
+    count = list_ways(op, &problem, !likes_wide, ways, count);
+  return op_choose(op, problem.finds_position ? "arg_reduction" : "reduction", TENSORS(problem.x), ways,
+                   count, &problem);
+}
+
+/* Ops */
+
+typedef struct Reducing {
+  OpCall op;
+  kiln_tensor *x;
+  unsigned axes;
+  int64_t count; /* of the elements that go into one result */
+} Reducing;
+
+static bool begin(Reducing *r, const char *name, kiln_tensor *x, const int *axes, int axis_count) {
+  if (!op_begin(&r->op, name, TENSORS(x), NO_TENSORS) ||
+      !op_axes(&r->op, axes, axis_count, x->layout.rank, &r->axes))
+    return false;
+  r->x = x;
+  r->count = 1;
+  for (int axis = 0; axis < x->layout.rank; axis++)
+    r->count *= r->axes >> axis & 1 ? x->layout.shape[axis] : 1;
+  return true;
+}
+
+/* Reduces `terms`, which has x's shape. */
+static kiln_tensor *reduced(Reducing *r, Problem problem, kiln_tensor *terms, bool keepdims) {
+  int64_t shape[KILN_MAX_RANK];
+  int rank = 0;
+  for (int axis = 0; axis < r->x->layout.rank; axis++)
+    if (keepdims || !(r->axes >> axis & 1))
+      shape[rank++] = r->axes >> axis & 1 ? 1 : r->x->layout.shape[axis];
+  Strided layout = layout_dense(shape, rank);
+  return op_view(&r->op, reduce(&r->op, problem, terms, r->axes), &layout);
+}
+
+static kiln_tensor *accumulate(const char *name, Reduction kind, kiln_tensor *x, const int *axes,
+                               int axis_count, bool keepdims) {
+  Reducing r;
+  if (!begin(&r, name, x, axes, axis_count))
+    return op_end(&r.op, NULL);
+  Problem problem = {kind, .accumulator = KILN_BOOL, .type = r.op.bool_type};
+  if (kind == REDUCE_SUM || kind == REDUCE_PROD) {
+    problem.accumulator = accumulator_type(x->type);
+    problem.type = is_float(x->type) ? x->type : problem.accumulator;
+  }
+  return op_end(&r.op, reduced(&r, problem, x, keepdims));
+}
+
+static kiln_tensor *extreme(const char *name, Reduction kind, bool finds_position, kiln_tensor *x,
+                            const int *axes, int axis_count, bool keepdims) {
+  Reducing r;
+  if (!begin(&r, name, x, axes, axis_count))
+    return op_end(&r.op, NULL);
+  if (r.count == 0)
+    op_fail(&r.op, "an axis of size 0 has no extreme");
+  if (finds_position && r.count && !literal_fits((Literal){KILN_I64, (Bits)r.count - 1}, r.op.int_type))
+    op_fail(&r.op, "%" PRId64 " positions do not fit the backend's int type, %s", r.count,
+            kiln_type_name(r.op.int_type));
+  if (x->type == KILN_BOOL)
+    kind = kind == REDUCE_MIN ? REDUCE_ALL : REDUCE_ANY;
+  Problem problem = {kind, finds_position, is_narrow_float(x->type) ? KILN_F32 : x->type, .type = x->type};
+  kiln_tensor *result = reduced(&r, problem, x, keepdims);
+  return op_end(&r.op, finds_position ? op_cast(&r.op, result, r.op.int_type) : result);
+}
+
+static kiln_type real_type(const Reducing *r) {
+  return is_float(r->x->type) ? r->x->type : r->op.float_type;
+}
+
+static kiln_tensor *divided_sum(Reducing *r, kiln_tensor *terms, double divisor, kiln_type type,
+                                bool keepdims) {
+  static OpKernel quotient = ROUTINE(quotient);
+  kiln_type wide = accumulator_type(type);
+  kiln_tensor *total = reduced(r, (Problem){REDUCE_SUM, .accumulator = wide, .type = wide}, terms, keepdims);
+  return op_map(&r->op, &quotient, type,
+                TENSORS(total, op_constant(&r->op, (kiln_number){KILN_F64, .f = divisor}, wide)));
+}
+
+kiln_tensor *kiln_mean(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  Reducing r;
+  if (!begin(&r, "mean", x, axes, axis_count))
+    return op_end(&r.op, NULL);
+  return op_end(&r.op, divided_sum(&r, x, (double)r.count, real_type(&r), keepdims));
+}
+
+/* Two passes, so a large offset costs no accuracy. Along rows they fuse into one launch. */
+kiln_tensor *kiln_var(kiln_tensor *x, const int *axes, int axis_count, double correction, bool keepdims) {
+  static OpKernel squared_distance = ROUTINE(squared_distance);
+  Reducing r;
+  if (!begin(&r, "var", x, axes, axis_count))
+    return op_end(&r.op, NULL);
+  kiln_type wide = accumulator_type(real_type(&r));
+  kiln_tensor *mean = divided_sum(&r, x, (double)r.count, wide, true);
+  kiln_tensor *terms = op_map(&r.op, &squared_distance, wide, TENSORS(x, mean));
+  return op_end(&r.op,
+                divided_sum(&r, terms, fmax((double)r.count - correction, 0), real_type(&r), keepdims));
+}
+
+kiln_tensor *kiln_sum(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return accumulate("sum", REDUCE_SUM, x, axes, axis_count, keepdims);
+}
+
+kiln_tensor *kiln_prod(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return accumulate("prod", REDUCE_PROD, x, axes, axis_count, keepdims);
+}
+
+kiln_tensor *kiln_any(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return accumulate("any", REDUCE_ANY, x, axes, axis_count, keepdims);
+}
+
+kiln_tensor *kiln_all(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return accumulate("all", REDUCE_ALL, x, axes, axis_count, keepdims);
+}
+
+kiln_tensor *kiln_min(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return extreme("min", REDUCE_MIN, false, x, axes, axis_count, keepdims);
+}
+
+kiln_tensor *kiln_max(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return extreme("max", REDUCE_MAX, false, x, axes, axis_count, keepdims);
+}
+
+kiln_tensor *kiln_argmin(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return extreme("argmin", REDUCE_MIN, true, x, axes, axis_count, keepdims);
+}
+
+kiln_tensor *kiln_argmax(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {
+  return extreme("argmax", REDUCE_MAX, true, x, axes, axis_count, keepdims);
+}
