@@ -10,3 +10,8 @@ target_sources(kiln_objects PRIVATE activations.c elementwise.c reductions.c vie
 kiln_embed(kiln_objects activations_text kernels/activations.kiln)
 kiln_embed(kiln_objects elementwise_text kernels/elementwise.kiln)
 kiln_embed(kiln_objects reductions_text kernels/reductions.kiln)
+target_sources(kiln_objects PRIVATE along.c creation.c indexing.c joining.c scan.c sort.c)
+kiln_embed(kiln_objects creation_text kernels/creation.kiln)
+kiln_embed(kiln_objects indexing_text kernels/indexing.kiln)
+kiln_embed(kiln_objects scan_text kernels/scan.kiln)
+kiln_embed(kiln_objects sort_text kernels/sort.kiln)

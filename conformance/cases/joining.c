@@ -1,0 +1,207 @@
+/* Slice-assign, concat, split, repeat, tile and pad. */
+#include "case.h"
+
+static void slice_assign(Trial *t) {
+  int64_t rows = or_empty(t, 3);
+  Array *x = input(t, SHAPE(7, or_empty(t, 2), 37)), *value = input(t, SHAPE(rows, 1, 11));
+  Array *wanted = answer(t, t->type, x->shape, x->values);
+  FOR_EACH_INDEX (i, SHAPE(rows, x->shape.at[1], 11))
+    set(wanted, AT(2 + i.at[0], i.at[1], 35 - 3 * i.at[2]), get(value, i));
+  check_equal(t,
+              kiln_slice_assign(x->tensor, KILN_RANGES({-1, -2, 3, -3}, {0, 2, 2 + rows, 1}), value->tensor),
+              wanted);
+}
+
+/* A tensor in memory that the backend may reuse, for the caller to release. */
+static kiln_tensor *own_copy(Trial *t, const Array *array) {
+  kiln_scope_begin();
+  kiln_tensor *x = kiln_tensor_retain(
+      kiln_from_host(t->backend, array->values, array->shape.at, array->shape.rank, KILN_F64));
+  kiln_scope_end(NULL);
+  return x;
+}
+
+/* The source is a view of the destination, which is dead. */
+static void shift_rows(Trial *t) {
+  Array *old = input(t, SHAPE(300, 70));
+  for (int64_t shift = -1; shift <= 1; shift += 2) {
+    int64_t to = shift > 0, from = shift < 0;
+    Array *wanted = answer(t, t->type, old->shape, old->values);
+    FOR_EACH_INDEX (i, SHAPE(299, 70))
+      set(wanted, with_axis(i, 0, to + i.at[0]), get(old, with_axis(i, 0, from + i.at[0])));
+    kiln_tensor *x = own_copy(t, old);
+    kiln_scope_begin();
+    kiln_tensor *y = kiln_scope_end(
+        kiln_slice_assign(x, KILN_RANGES({0, to, to + 299, 1}), kiln_slice(x, 0, from, from + 299, 1)));
+    kiln_tensor_release(x);
+    check_equal(t, y, wanted);
+  }
+}
+
+/* As a cache of keys is filled: each step is one launch, which writes only the new row. */
+static void in_place(Trial *t) {
+  Array *start = input(t, SHAPE(2, 5, 8)), *row = input(t, SHAPE(2, 1, 8));
+  Array *wanted = answer(t, t->type, start->shape, start->values);
+  kiln_tensor *cache = own_copy(t, start);
+  kiln_backend_info before = {.size = sizeof before}, after = before;
+  kiln_status status = kiln_backend_describe(t->backend, &before);
+  for (int64_t step = 0; step < 3 && status == KILN_OK; step++) {
+    kiln_scope_begin();
+    kiln_tensor *next =
+        kiln_tensor_retain(kiln_slice_assign(cache, KILN_RANGES({1, step, step + 1, 1}), row->tensor));
+    kiln_scope_end(NULL);
+    kiln_tensor_release(cache);
+    cache = next;
+    status = kiln_evaluate(&cache, 1);
+  }
+  kiln_scope_begin();
+  kiln_tensor *last = kiln_scope_end(kiln_slice(cache, 0, 0, 2, 1));
+  kiln_tensor_release(cache);
+  check_ok(t, status);
+  check_ok(t, kiln_backend_describe(t->backend, &after));
+  check_that(
+      t, t->mode == UNFUSED || (after.reuses == before.reuses + 3 && after.launches == before.launches + 3),
+      "three steps took %zu launches, and reused memory %zu times", after.launches - before.launches,
+      after.reuses - before.reuses);
+  FOR_EACH_INDEX (i, SHAPE(2, 3, 8))
+    set(wanted, i, get(row, i));
+  check_equal(t, last, wanted);
+}
+
+static void live_input_is_kept(Trial *t) {
+  kiln_tensor *x = kiln_from_host(t->backend, VALUES(1, 2, 3), KILN_SHAPE(3), KILN_F64);
+  check_equal(t, kiln_slice_assign(x, KILN_RANGES({0, 1, INT64_MAX, 1}), kiln_scalar(0.5)),
+              answer(t, KILN_F64, SHAPE(3), VALUES(1, 0.5, 0.5)));
+  check_equal(t, x, answer(t, KILN_F64, SHAPE(3), VALUES(1, 2, 3)));
+}
+
+static void concat(Trial *t) {
+  int axis = *(const int *)t->data;
+  Shape shape = SHAPE(or_empty(t, 3), 5, 19);
+  Array *a = input(t, with_axis(shape, axis, or_empty(t, 4))), *b = input(t, with_axis(shape, axis, 1));
+  Array *c = input(t, with_axis(shape, axis, or_empty(t, 33)));
+  int64_t size = a->shape.at[axis];
+  Array *wanted = expected(t, t->type, with_axis(shape, axis, size + 1 + c->shape.at[axis]));
+  FOR_EACH_INDEX (i, wanted->shape) {
+    int64_t n = i.at[axis];
+    set(wanted, i, n < size ? get(a, i) : n == size ? get(b, i) : get(c, with_axis(i, axis, n - size - 1)));
+  }
+  check_equal(t, kiln_concat(KILN_TENSORS(a->tensor, b->tensor, c->tensor), axis - 3), wanted);
+}
+
+static void concat_answers(Trial *t) {
+  Array *a = given(t, KILN_F32, SHAPE(2, 3), VALUES(0.5, 1, 2, 3, 4, 5));
+  check_equal(t, kiln_concat(KILN_TENSORS(a->tensor, input(t, SHAPE(2, 0))->tensor), 1), a);
+  kiln_tensor *integers = given(t, KILN_I8, SHAPE(2, 1), VALUES(-1, -2))->tensor;
+  check_equal(t, kiln_concat(KILN_TENSORS(integers, a->tensor), 1),
+              answer(t, KILN_F32, SHAPE(2, 4), VALUES(-1, 0.5, 1, 2, -2, 3, 4, 5)));
+}
+
+static void split(Trial *t) {
+  const int64_t sizes[] = {3, or_empty(t, 2), 6};
+  Array *x = input(t, SHAPE(or_empty(t, 4), 9 + sizes[1], 5));
+  kiln_tensor *parts[3];
+  check_ok(t, kiln_split(x->tensor, sizes, 3, -2, parts));
+  for (int64_t part = 0, start = 0; part < 3; start += sizes[part++]) {
+    Array *wanted = expected(t, t->type, with_axis(x->shape, 1, sizes[part]));
+    FOR_EACH_INDEX (i, wanted->shape)
+      set(wanted, i, get(x, with_axis(i, 1, start + i.at[1])));
+    check_equal(t, parts[part], wanted);
+  }
+}
+
+static void repeat(Trial *t) {
+  int64_t times = or_empty(t, 3);
+  Array *x = input(t, SHAPE(2, or_empty(t, 5), 19));
+  Array *wanted = expected(t, t->type, with_axis(x->shape, 1, x->shape.at[1] * times));
+  FOR_EACH_INDEX (i, wanted->shape)
+    set(wanted, i, get(x, with_axis(i, 1, i.at[1] / times)));
+  check_equal(t, kiln_repeat(x->tensor, times, 1), wanted);
+}
+
+static void tile(Trial *t) {
+  int64_t rows = or_empty(t, 5), times = or_empty(t, 3);
+  Array *x = input(t, SHAPE(rows, 19));
+  Array *grown = expected(t, t->type, SHAPE(2, rows, 19 * times)),
+        *wide = expected(t, t->type, SHAPE(rows, 38));
+  FOR_EACH_INDEX (i, grown->shape)
+    set(grown, i, get(x, AT(i.at[1], i.at[2] % 19)));
+  FOR_EACH_INDEX (i, wide->shape)
+    set(wide, i, get(x, AT(i.at[0], i.at[1] % 19)));
+  check_equal(t, kiln_tile(x->tensor, KILN_SHAPE(2, 1, times)), grown);
+  check_equal(t, kiln_tile(x->tensor, KILN_SHAPE(2)), wide);
+}
+
+static int64_t padding_source(kiln_pad_mode mode, int64_t n, int64_t size) {
+  if (mode == KILN_PAD_CONSTANT || (n >= 0 && n < size))
+    return n;
+  if (mode == KILN_PAD_REPLICATE)
+    return n < 0 ? 0 : size - 1;
+  return n < 0 ? -n : 2 * (size - 1) - n;
+}
+
+static void pad(Trial *t) {
+  kiln_pad_mode mode = *(const kiln_pad_mode *)t->data;
+  int64_t rows = mode == KILN_PAD_CONSTANT ? or_empty(t, 4) : 4, left = or_empty(t, 2);
+  Array *x = input(t, SHAPE(or_empty(t, 2), 3, rows, 19));
+  Array *wanted = expected(t, t->type, SHAPE(x->shape.at[0], 2, rows + 3, left + 19 + 18));
+  FOR_EACH_INDEX (i, wanted->shape) {
+    Index source = AT(i.at[0], i.at[1] + 1, padding_source(mode, i.at[2] - 3, rows),
+                      padding_source(mode, i.at[3] - left, 19));
+    set(wanted, i, is_inside(source, x->shape) ? get(x, source) : 7);
+  }
+  kiln_tensor *value = mode == KILN_PAD_CONSTANT ? kiln_scalar(7) : NULL;
+  check_equal(t, kiln_pad(x->tensor, KILN_SHAPE(left, 18, 3, 0, -1, 0), mode, value), wanted);
+}
+
+static void errors(Trial *t) {
+  kiln_tensor *x = input(t, SHAPE(2, 3))->tensor, *y = input(t, SHAPE(4))->tensor, *parts[2];
+  CHECK_REFUSED(t, kiln_slice_assign(x, KILN_RANGES({1, 0, 2, 1}), y), "slice_assign", "[2, 2]", "[4]");
+  CHECK_REFUSED(t, kiln_slice_assign(x, KILN_RANGES({2, 0, 2, 1}), x), "slice_assign", "axis 2");
+  CHECK_REFUSED(t, kiln_slice_assign(x, KILN_RANGES({1, 0, 3, 1}, {-1, 0, 3, 1}), x),
+                "axis 1 has two ranges");
+  CHECK_REFUSED(t, kiln_slice_assign(x, KILN_RANGES({1, 0, 3, 0}), x), "slice_assign", "step");
+  CHECK_REFUSED(t, kiln_concat(KILN_TENSORS(x, y), 0), "concat", "[2, 3]", "[4]");
+  CHECK_REFUSED(t, kiln_concat(NULL, 0, 0), "concat");
+  kiln_split(x, (int64_t[]){1, 1}, 2, 1, parts);
+  CHECK_REFUSED(t, parts[1], "split", "[2, 3]", "add up to the 3");
+  kiln_split(x, (int64_t[]){4, -1}, 2, 1, parts);
+  CHECK_REFUSED(t, parts[0], "split", "at least 0");
+  CHECK_REFUSED(t, kiln_repeat(x, -1, 0), "repeat", "-1 times");
+  CHECK_REFUSED(t, kiln_repeat(x, INT64_MAX, 0), "repeat", "too large");
+  CHECK_REFUSED(t, kiln_tile(x, KILN_SHAPE(2, -2)), "tile", "-2");
+  CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(1, 1, 1), KILN_PAD_CONSTANT, NULL), "pad", "3 widths");
+  CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(0, 3), KILN_PAD_REFLECT, NULL), "pad", "[2, 3]", "reflect 3");
+  CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(-2, -2), KILN_PAD_CONSTANT, NULL), "pad", "crop");
+  CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(-3, 1), KILN_PAD_REPLICATE, NULL), "pad", "no element");
+  CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(1, 1), KILN_PAD_REFLECT, kiln_scalar(1)), "pad", "value");
+}
+
+static void large(Trial *t) {
+  int64_t size = INT64_C(1) << 31;
+  kiln_tensor *end = given(t, KILN_U8, SHAPE(3), VALUES(4, 5, 6))->tensor;
+  kiln_scope_begin();
+  kiln_tensor *joined = kiln_concat(KILN_TENSORS(kiln_ones(t->backend, &size, 1, KILN_U8), end), 0);
+  kiln_tensor *y = kiln_scope_end(kiln_slice_assign(joined, KILN_RANGES({0, -2, -1, 1}), kiln_scalar_int(9)));
+  for (int n = 0; n < 4; n++)
+    check_element(t, y, AT(size - 1 + n), VALUES(1, 4, 9, 6)[n]);
+}
+
+const Case joining_cases[] = {
+    {"slice_assign", slice_assign, ALL_TYPES},
+    {"slice_assign/shifted rows", shift_rows, TYPE(F64), PLAIN},
+    {"slice_assign/in place", in_place, TYPE(F64), PLAIN},
+    {"slice_assign/live input", live_input_is_kept, TYPE(F64), PLAIN},
+    {"concat/middle axis", concat, ALL_TYPES, CROSSED, &(int){1}},
+    {"concat/last axis", concat, ALL_TYPES, CROSSED, &(int){2}},
+    {"concat/answers", concat_answers, TYPE(F32), PLAIN},
+    {"concat/large", large, TYPE(U8), LARGE},
+    {"split", split, ALL_TYPES},
+    {"repeat", repeat, ALL_TYPES},
+    {"tile", tile, ALL_TYPES},
+    {"pad/constant", pad, ALL_TYPES, CROSSED, &(kiln_pad_mode){KILN_PAD_CONSTANT}},
+    {"pad/reflect", pad, ALL_TYPES, CROSSED, &(kiln_pad_mode){KILN_PAD_REFLECT}},
+    {"pad/replicate", pad, ALL_TYPES, CROSSED, &(kiln_pad_mode){KILN_PAD_REPLICATE}},
+    {"errors", errors, TYPE(F32), PLAIN},
+    {0},
+};
