@@ -74,6 +74,7 @@ static void parse_request(int argc, char **argv, Request *request) {
     }
   }
   request->options.filters = (const char *const *)argv + optind;
+  request->options.filter_count = (size_t)(argc - optind);
 }
 
 static void print_trial(void *context, const char *trial, kiln_conformance_outcome outcome,
@@ -91,7 +92,7 @@ static void print_trial(void *context, const char *trial, kiln_conformance_outco
   flush_output();
 }
 
-int conformance_main(int argc, char **argv, DeviceOpener *open_device) {
+int run_command(int argc, char **argv, DeviceOpener *open_device) {
   Request request = {.options = {sizeof request.options, .report = print_trial, .context = &request},
                      .device = "cpu"};
   parse_request(argc, argv, &request);

@@ -8,6 +8,6 @@
 typedef kiln_status DeviceOpener(const char *name, kiln_client **client);
 
 /* Returns the exit status. */
-int conformance_main(int argc, char **argv, DeviceOpener *open_device);
+int run_command(int argc, char **argv, DeviceOpener *open_device);
 
 #endif

@@ -6,5 +6,5 @@ static kiln_status open_built_in(const char *name, kiln_client **client) {
 }
 
 int main(int argc, char **argv) {
-  return conformance_main(argc, argv, open_built_in);
+  return run_command(argc, argv, open_built_in);
 }

@@ -61,12 +61,11 @@ static TrialState nth_trial(const Case *subject, kiln_conformance_level level, u
                       .layout = layout % LAYOUT_COUNT};
 }
 
-static bool is_wanted(const char *name, const char *const *filters) {
-  if (!filters || !*filters)
-    return true;
-  while (*filters && !strstr(name, *filters))
-    filters++;
-  return *filters;
+static bool is_wanted(const char *name, const kiln_conformance_options *options) {
+  for (size_t i = 0; i < options->filter_count; i++)
+    if (strstr(name, options->filters[i]))
+      return true;
+  return options->filter_count == 0;
 }
 
 static void run_and_report(Suite *suite, TrialState *state, const char *name) {
@@ -93,7 +92,7 @@ static void run_case(Suite *suite, const char *family, const Case *subject) {
     char name[200];
     snprintf(name, sizeof name, "%s/%s %s %s %s", family, subject->name, kiln_type_name(state.trial.type),
              layouts[state.layout], modes[state.trial.mode]);
-    if (!is_wanted(name, options->filters))
+    if (!is_wanted(name, options))
       continue;
     matches = true;
     if (is_in_shard)
@@ -111,6 +110,9 @@ static kiln_status take_options(const kiln_conformance_options *given_options,
   options->shard_count += !options->shard_count;
   if (options->shard >= options->shard_count)
     return kiln_fail(KILN_ERROR_ARGUMENT, "the shard must be less than the count of shards");
+  for (size_t i = 0; i < options->filter_count; i++)
+    if (!options->filters || !options->filters[i])
+      return kiln_fail(KILN_ERROR_ARGUMENT, "a filter is NULL");
   if ((unsigned)options->level > KILN_CONFORMANCE_FULL)
     return kiln_fail(KILN_ERROR_ARGUMENT, "the level is no kiln_conformance_level");
   return KILN_OK;

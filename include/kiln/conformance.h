@@ -33,8 +33,9 @@ typedef struct kiln_conformance_options {
   size_t size; /* sizeof(kiln_conformance_options) */
   kiln_conformance_level level;
   bool large;                 /* adds the cases that take gigabytes, such as those past 2^31 elements */
-  const char *const *filters; /* ends in NULL; keeps the trials whose name contains any of these */
-  size_t shard, shard_count;  /* keeps every `shard_count`th case, from number `shard` on */
+  const char *const *filters; /* if there are any, keeps the trials whose name contains one */
+  size_t filter_count;
+  size_t shard, shard_count; /* keeps every `shard_count`th case, from number `shard` on */
   kiln_conformance_report *report;
   void *context;
 } kiln_conformance_options;

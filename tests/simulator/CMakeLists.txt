@@ -1,6 +1,20 @@
-add_executable(test-simulator defects.c device.c fiber.c loader.c main.c matrix.c memory.c primitives.c signals.c
+add_library(simulator STATIC defects.c device.c fiber.c loader.c matrix.c memory.c models.c primitives.c signals.c
   threads.c)
-target_link_libraries(test-simulator PRIVATE conformance kiln_objects)
+target_link_libraries(simulator PUBLIC conformance PRIVATE kiln_llvm)
+
+add_executable(test-simulator main.c)
+target_link_libraries(test-simulator PRIVATE simulator kiln_objects)
+
+# The tensor ops' suite keeps its names apart from the library's own, and finds the API in the program.
+add_library(unlinked_suite SHARED $<TARGET_OBJECTS:kiln_conformance_objects>)
+target_link_libraries(unlinked_suite PRIVATE m)
+target_link_options(unlinked_suite PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/api/kiln.map)
+
+add_executable(test-simulator-tensors tensors.c ../../conformance/command.c ../../tools/cli.c)
+target_include_directories(test-simulator-tensors PRIVATE ../../tools)
+target_link_libraries(test-simulator-tensors PRIVATE unlinked_suite simulator kiln_objects)
+kiln_register_test(simulator/tensors-hopper test-simulator-tensors --device hopper --level quick --shard 0/23)
+kiln_register_test(simulator/tensors-wave64 test-simulator-tensors --device wave64 --level quick --shard 1/47)
 
 option(KILN_SIMULATE_ALL "Run the whole conformance suite on every simulated GPU" OFF)
 

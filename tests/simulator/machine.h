@@ -26,6 +26,10 @@ kiln_status add_defect(Machine *machine, const char *name);
 /* device.c: makes a machine that outlives the device available to kiln_client_open. */
 kiln_status register_machine(const Machine *machine, const char *name);
 
+/* models.c: registers the machine of that name, such as "hopper" or "wave64+no-first-barrier". Once a
+ * process. */
+kiln_status open_machine(const char *name);
+
 /* loader.c */
 
 /* Compiles the lowering's LLVM IR for the host, with a check before each access. The caller unloads it. */
