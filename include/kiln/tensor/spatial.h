@@ -1,8 +1,8 @@
 /* Convolution, pooling and interpolation, with PyTorch's semantics.
  *
- * An input is [batch, channels, ...] with any strides, and its one to three further axes are the spatial ones.
- * An array of options has an entry for each of those, outermost first, and the rest are ignored. A backward
- * op takes the gradient of the forward op's result, then that op's arguments.
+ * An input is [batch, channels, ...] with any strides, and its one to three further axes are the spatial
+ * ones. An array of options has an entry for each of those, outermost first, and the rest are ignored. A
+ * backward op takes the gradient of the forward op's result, then that op's arguments.
  *
  * Errors, ownership and thread safety are as for every op: see <kiln/tensor.h>. */
 #ifndef KILN_TENSOR_SPATIAL_H
@@ -44,8 +44,8 @@ kiln_tensor *kiln_conv_backward_weight(kiln_tensor *grad, kiln_tensor *x, kiln_t
 kiln_tensor *kiln_conv_backward_bias(kiln_tensor *grad);
 
 /* torchvision's: each tap samples `x` bilinearly at its place plus an offset, and is scaled by a mask. For a
- * result [N, out, H, W] and a kernel of T taps, `offset` is [N, G * T * 2, H, W] with rows before columns, and
- * `mask` is [N, G * T, H, W] or NULL. G divides the input's channels. It cannot be transposed. */
+ * result [N, out, H, W] and a kernel of T taps, `offset` is [N, G * T * 2, H, W] with rows before columns,
+ * and `mask` is [N, G * T, H, W] or NULL. G divides the input's channels. It cannot be transposed. */
 kiln_tensor *kiln_deform_conv2d(kiln_tensor *x, kiln_tensor *offset, kiln_tensor *weight, kiln_tensor *bias,
                                 kiln_tensor *mask, const kiln_conv_options *options);
 
@@ -73,8 +73,8 @@ typedef struct kiln_window_options {
 /* [batch, channels * taps, windows], with zeros for the padding. Takes any type. */
 kiln_tensor *kiln_unfold(kiln_tensor *x, const kiln_window_options *options);
 
-/* Takes any type. Unless `indices` is NULL, it gets the i64 position of each window's first maximum, or its
- * last NaN, in the flattened spatial axes; after a failure it carries the error too. */
+/* Takes any type. Unless `indices` is NULL, it gets the position of each window's first maximum, or its last
+ * NaN, in the flattened spatial axes. It has the backend's int type, and is owned as the result is. */
 kiln_tensor *kiln_max_pool(kiln_tensor *x, const kiln_window_options *options, kiln_tensor **indices);
 
 /* The pools' backward ops read only the shape of `x`. An index outside its own window adds nothing. */
