@@ -74,7 +74,9 @@ static void remember(Device *device, Hash key, size_t candidate) {
   pthread_mutex_unlock(&device->lock);
 }
 
-static bool recall(Device *device, Hash key, size_t *candidate) {
+static bool recall(const Operation *operation, size_t *candidate) {
+  Device *device = operation->client->device;
+  Hash key = operation->key;
   pthread_mutex_lock(&device->lock);
   const Winner *winner = *winner_list(device, key);
   while (winner && !hash_equal(winner->key, key))
@@ -83,7 +85,8 @@ static bool recall(Device *device, Hash key, size_t *candidate) {
   size_t stored = 0;
   if (!winner &&
       (device->tuning == KILN_TUNING_CHECK ||
-       !cache_read(&device->cache, device_tuning_key(device, key), &stored, sizeof stored, NULL, NULL)))
+       !cache_read(&device->cache, device_tuning_key(device, key), &stored, sizeof stored, NULL, NULL) ||
+       stored >= operation->set.candidate_count))
     return false;
   if (!winner)
     remember(device, key, stored);
@@ -188,7 +191,7 @@ static kiln_status tune(const Operation *operation, size_t *fastest) {
 
 static kiln_status choose(const Operation *operation, size_t *fastest) {
   Device *device = operation->client->device;
-  if (device->tuning == KILN_TUNING_OFF || recall(device, operation->key, fastest))
+  if (device->tuning == KILN_TUNING_OFF || recall(operation, fastest))
     return KILN_OK;
   if (operation->set.candidate_count == 1) {
     remember(device, operation->key, 0);
@@ -196,7 +199,7 @@ static kiln_status choose(const Operation *operation, size_t *fastest) {
   }
   Claim claim = {.key = operation->key};
   device_claim(device, &claim);
-  kiln_status status = recall(device, operation->key, fastest) ? KILN_OK : tune(operation, fastest);
+  kiln_status status = recall(operation, fastest) ? KILN_OK : tune(operation, fastest);
   device_unclaim(device, &claim);
   return status;
 }
@@ -226,6 +229,6 @@ kiln_status kiln_client_autotune_result(kiln_client *client, const kiln_operatio
   Operation operation;
   *candidate = SIZE_MAX;
   TRY(open_operation(client, set, args, arg_count, &operation));
-  recall(client->device, operation.key, candidate);
+  recall(&operation, candidate);
   return KILN_OK;
 }

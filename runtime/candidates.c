@@ -9,15 +9,21 @@
 enum {
   MAX_TRIED = 4096,
   MAX_LISTED = 128,
-  MAX_BROKEN = 64, /* that fail other than by a `require`, which may be slow to find out */
+  MAX_WASTED = 4 * MAX_OPERATIONS, /* steps of elaboration, by those that fail */
 };
 
-kiln_status candidate_elaborate(const Request *request, const Candidate *candidate, Function **function) {
+static kiln_status elaborate(const Request *request, const Candidate *candidate, int64_t *wasted,
+                             Function **function) {
   Binding binding = {.specialization = request->specialization,
                      .dimensions = request->dimensions,
                      .overrides = request->kernel->overrides,
                      .choices = candidate->choices};
+  binding.wasted = wasted;
   return ir_elaborate(request->kernel->routine, &binding, function);
+}
+
+kiln_status candidate_elaborate(const Request *request, const Candidate *candidate, Function **function) {
+  return elaborate(request, candidate, NULL, function);
 }
 
 kiln_status candidate_compile(const Request *request, const Candidate *candidate, kiln_stage stage,
@@ -87,9 +93,10 @@ static void add_proposals(const Request *request, Candidate candidate, const Fun
   }
 }
 
-static kiln_status add_combination(const Request *request, const Candidate *candidate, CandidateList *list) {
+static kiln_status add_combination(const Request *request, const Candidate *candidate, int64_t *wasted,
+                                   CandidateList *list) {
   Function *function = NULL;
-  TRY(candidate_elaborate(request, candidate, &function));
+  TRY(elaborate(request, candidate, wasted, &function));
   int64_t slots[MAX_SLOTS];
   bool applies = false;
   kiln_status status = KILN_OK;
@@ -153,15 +160,14 @@ kiln_status candidates_list(const Request *request, CandidateList *list) {
     return out_of_host_memory();
   Failure failure = {0};
   int listed = 0;
-  int broken = 0;
+  int64_t wasted = 0;
   for (uint64_t tried = 0, number = 0;
-       tried < total && tried < MAX_TRIED && listed < MAX_LISTED && broken < MAX_BROKEN;
+       tried < total && tried < MAX_TRIED && listed < MAX_LISTED && wasted < MAX_WASTED;
        tried++, number = (number + step) % total) {
     Candidate candidate = combination(request->kernel, number);
-    kiln_status status = add_combination(request, &candidate, list);
+    kiln_status status = add_combination(request, &candidate, &wasted, list);
     keep_most_telling(&failure, status);
     listed += status == KILN_OK;
-    broken += status != KILN_OK && status != KILN_ERROR_ARGUMENT;
   }
   if (listed)
     return KILN_OK;

@@ -68,7 +68,7 @@ static kiln_status enqueue(Channel *channel, void *stream, Work *work, void *con
   pthread_mutex_lock(&channel->lock);
   if (!queue->has_thread && pthread_create(&queue->thread, NULL, serve, channel) != 0) {
     pthread_mutex_unlock(&channel->lock);
-    return fail(KILN_ERROR_MEMORY, "cannot start the server's thread");
+    return fail(KILN_ERROR_MEMORY, "no memory or threads are left for the server's thread");
   }
   queue->has_thread = true;
   while (queue->posted_count - queue->served_count == QUEUE_LENGTH)

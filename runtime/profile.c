@@ -266,6 +266,17 @@ static kiln_status stop_profile(Channel *channel, void *context) {
   return channel_finish(channel, NULL);
 }
 
+/* Unless another thread has started one meanwhile. */
+static kiln_status resume_profile(Channel *channel, void *context) {
+  Stop *stop = context;
+  (void)channel;
+  if (!stop->device->profile) {
+    install(stop->device, stop->profile);
+    stop->profile = NULL;
+  }
+  return KILN_OK;
+}
+
 kiln_status kiln_client_stop_profile(kiln_client *client, const char *trace_path, kiln_timing **timings,
                                      size_t *count) {
   CLEAR_RESULT(timings);
@@ -277,6 +288,8 @@ kiln_status kiln_client_stop_profile(kiln_client *client, const char *trace_path
     status = write_trace(stop.profile, client->device->facts.name, trace_path);
   if (status == KILN_OK)
     status = copy_timings(stop.profile, timings, count);
+  if (stop.profile && (status == KILN_ERROR_IO || status == KILN_ERROR_MEMORY))
+    client_call(client, resume_profile, &stop);
   profile_destroy(stop.profile);
   return status;
 }

@@ -204,10 +204,19 @@ static kiln_status result_key(const Tuning *tuning, Hash kind, Hash *key) {
   return status;
 }
 
+/* Its knobs need not be, since proposals vary within a bucket; the compiler checks those. */
+static bool has_listed_choices(const CandidateList *list, const Candidate *candidate) {
+  for (int i = 0; i < list->count; i++)
+    if (memcmp(list->items[i].candidate.choices, candidate->choices, sizeof candidate->choices) == 0)
+      return true;
+  return false;
+}
+
 static bool recall(const Tuning *tuning, Hash key, Executable **chosen) {
   Device *device = tuning->client->device;
   Candidate candidate;
   return cache_read(&device->cache, key, &candidate, sizeof candidate, NULL, NULL) &&
+         has_listed_choices(&tuning->candidates, &candidate) &&
          executable_get(tuning->kernel, device, &tuning->request, &candidate, chosen) == KILN_OK;
 }
 

@@ -29,6 +29,7 @@ function(kiln_add_test name)
 endfunction()
 
 add_subdirectory(conformance)
+add_subdirectory(faults)
 add_subdirectory(fuzz)
 add_subdirectory(instructions)
 add_subdirectory(language)

@@ -34,7 +34,7 @@ kiln_status kiln_client_start_profile(kiln_client *client);
 
 /* Waits for those launches, and gives their timings, longest first; the caller frees the array, text and all,
  * with kiln_free. Unless `trace_path` is NULL, writes there a trace of launches, compilations and tunings
- * that Perfetto opens. */
+ * that Perfetto opens. If that cannot be written, or memory runs out, the profile goes on. */
 kiln_status kiln_client_stop_profile(kiln_client *client, const char *trace_path, kiln_timing **timings,
                                      size_t *count);
 

@@ -117,6 +117,8 @@ kiln_status ir_elaborate(const Routine *kernel, const Binding *binding, Function
   kiln_status status = arena_run(arena, elaborate_kernel, &request);
   *function = status == KILN_OK ? request.elaborator.kernel : NULL;
   if (status != KILN_OK) {
+    if (binding->wasted)
+      *binding->wasted += request.elaborator.steps;
     arena_free(arena);
     free(arena);
   }

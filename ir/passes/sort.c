@@ -17,10 +17,13 @@ static Op *sort_key(Cursor *at, Op *tile) {
   return ir_cast(at, tile, key);
 }
 
-static Op *visit(Cursor *at, Op *op, void *context) {
-  (void)context;
+static Op *visit(Cursor *at, Op *op, void *ops_before) {
   if (op->code != OP_SORT && op->code != OP_ARGSORT)
     return op;
+  if (at->function->op_count - *(const int *)ops_before > MAX_OPERATIONS)
+    arena_throw(at->function->arena,
+                fail_at(at->function->kernel->module, op->location, KILN_ERROR_LIMIT,
+                        "the kernel's sorts are past the limit of 10^6 operations after inlining"));
   Op *tile = arg(op, 0), *key = sort_key(at, tile);
   int size = tile->type.shape[op->axis], levels = ceil_log2(size);
   Op *position =
@@ -39,5 +42,5 @@ static Op *visit(Cursor *at, Op *op, void *context) {
 }
 
 void expand_sorts(Function *function) {
-  ir_rewrite(function, visit, NULL);
+  ir_rewrite(function, visit, &(int){function->op_count});
 }

@@ -33,8 +33,8 @@ kiln_register_test(hsaco/gfx90a test-hsaco --device gfx90a --shard 0/13)
 kiln_register_test(hsaco/gfx942 test-hsaco --device gfx942 --shard 4/13)
 kiln_register_test(hsaco/gfx1100 test-hsaco --device gfx1100 --shard 8/13)
 
-kiln_register_test(random/cpu test-conformance --random 0 60 --device cpu)
-kiln_register_test(random/gfx942 test-hsaco --random 60 6 --device gfx942)
+kiln_register_test(random/cpu test-conformance --random 0 30 --device cpu)
+kiln_register_test(random/gfx942 test-hsaco --random 60 4 --device gfx942)
 
 kiln_register_test(aarch64/examples test-aarch64 --device aarch64 examples/ folding/float_constants)
 kiln_register_test(aarch64/sample test-aarch64 --device aarch64 --shard 0/23)
@@ -43,7 +43,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_executable(test-amx amx.c)
   target_link_libraries(test-amx PRIVATE conformance kiln_objects)
   target_link_options(test-amx PRIVATE LINKER:--wrap=LLVMGetHostCPUName,--wrap=LLVMGetHostCPUFeatures,--wrap=syscall)
-  kiln_register_test(random/amx test-amx --random 70 10 --device host)
+  kiln_register_test(random/amx test-amx --random 70 6 --device host)
 endif()
 
 # The library's own sources, for an Arm host. Linking them would take an LLVM for Arm.

@@ -1,6 +1,7 @@
 #include "tests/conformance/main.h"
 
 #include "tests/conformance/random/case.h"
+#include "tests/conformance/run.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,7 +17,7 @@ enum { MAX_CPU_SECONDS = 60 }; /* of one random case */
 /* Random cases run in a child process, since a fault may end it or spoil its device. */
 typedef struct Round {
   uint64_t seed, end;
-  bool has_begun;
+  bool has_begun, is_for_cpu;
   void (*check)(void);
 } Round;
 
@@ -26,9 +27,10 @@ static Run random_run;
 static void check_until_failure(void) {
   Round *round = shared_round;
   round->has_begun = true;
+  round->is_for_cpu = !run_is_on_gpu();
   while (round->seed < round->end && CU_get_number_of_failures() == 0) {
     setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = MAX_CPU_SECONDS}, NULL);
-    char *text = random_case(round->seed);
+    char *text = random_case(round->seed, round->is_for_cpu);
     random_run = catalog_only_run("random", span_of(text));
     round->check();
     free(text);
@@ -37,7 +39,7 @@ static void check_until_failure(void) {
 }
 
 static void report(uint64_t seed, int ending) {
-  char *text = random_case(seed);
+  char *text = random_case(seed, shared_round->is_for_cpu);
   printf("# seed %" PRIu64 " %s%s\n%s\n", seed, WIFSIGNALED(ending) ? "ended the process: " : "failed",
          WIFSIGNALED(ending) ? strsignal(WTERMSIG(ending)) : "", text);
   (void)fflush(stdout);

@@ -39,6 +39,10 @@ static bool is_among(Span word, const char *words) {
   return false;
 }
 
+bool run_is_on_gpu(void) {
+  return !is_among(span_of(test_device()), "interp cpu host aarch64");
+}
+
 /* Whether the key is "name" or "name.attribute" for one of the kernel's parameters. */
 static bool concerns_parameter(const kiln_kernel *kernel, Span key) {
   Span name = span_next(&key, '.');
@@ -86,7 +90,7 @@ kiln_kernel *run_kernel(const Run *run, const Settings *fixed) {
   kiln_kernel *kernel = NULL;
   REQUIRE_OK(kiln_kernel_create(module, NULL, NULL, 0, &kernel));
   Defines defines = {0};
-  if (!is_among(span_of(test_device()), "interp cpu host aarch64")) {
+  if (run_is_on_gpu()) {
     add_knob(&defines, settings, "gpu.warps", "4");
     add_knob(&defines, settings, "gpu.stages", "3");
     add_knob(&defines, settings, "gpu.cluster", "1");

@@ -4,6 +4,9 @@
 
 #include "tests/conformance/catalog.h"
 
+/* Whether `--device` names a GPU, real or not. */
+bool run_is_on_gpu(void);
+
 kiln_variant run_variant(const Run *run);
 
 /* The run's kernel with its defines, and the dimensions of `fixed` too unless that is NULL. The caller

@@ -1,1 +1,1 @@
-kiln_add_test(language INTERNAL builder.c errors.c files.c limits.c main.c printing.c support.c)
+kiln_add_test(language INTERNAL builder.c errors.c files.c limits.c main.c misuse.c printing.c support.c)

@@ -178,7 +178,7 @@ static void a_profile_counts_each_launch(void) {
   CHECK_OK(kiln_client_start_profile(client));
   CHECK_FAILS(kiln_client_stop_profile(client, test_directory(), &timings, &count), KILN_ERROR_IO,
               "cannot write");
-  CHECK_OK(kiln_client_start_profile(client)); /* and a server may go with its profile running */
+  /* That left the profile running, and a server may go with one. */
   CHECK_OK(LAUNCH(client, scale, FLOATS(x, 30), REAL(1)));
   release_all();
 }

@@ -38,8 +38,8 @@ if(NOT KILN_SIMULATE_ALL)
   kiln_register_test(simulator/hopper-products test-simulator --device hopper dot examples/ persistent/matmul)
 endif()
 
-kiln_register_test(random/hopper test-simulator --random 100 60 --device hopper)
-kiln_register_test(random/wave64 test-simulator --random 200 30 --device wave64)
+kiln_register_test(random/hopper test-simulator --random 100 40 --device hopper)
+kiln_register_test(random/wave64 test-simulator --random 200 15 --device wave64)
 
 # With the defect, a run must fail and report what the pattern describes.
 function(expect_failure machine defect run pattern)

@@ -29,6 +29,10 @@ const char *test_directory(void) {
   return directory;
 }
 
+bool test_is_thorough(void) {
+  return getenv("KILN_THOROUGH") != NULL;
+}
+
 const void *test_data(void) {
   return running->data;
 }

@@ -50,6 +50,9 @@ kiln_client *test_open(const kiln_variant *variant);
 /* An empty folder of this process's own, which is removed at the end. */
 const char *test_directory(void);
 
+/* Whether $KILN_THOROUGH asks for the rounds that are too long for every change. */
+bool test_is_thorough(void);
+
 /* The running test's `data`. */
 const void *test_data(void);
 

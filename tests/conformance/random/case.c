@@ -17,18 +17,20 @@ typedef struct Frame {
   int dimension_count;
 } Frame;
 
-static void choose_character(Generator *g) {
+static void choose_character(Generator *g, bool is_for_cpu) {
   static const int any[] = {1,  2,  3,  4,  5,  7,  8,  8,  12,  15,  16,
                             16, 17, 24, 32, 32, 33, 48, 64, 100, 128, 256};
   static const int for_products[] = {8, 16, 16, 16, 24, 32, 32, 32, 32, 48, 64, 64, 64, 64, 128, 13};
-  g->has_products = one_in(g, 4);
+  static const int roomy[] = {1, 6, 14, 16, 31, 32, 40, 56, 64, 72, 96, 128, 130, 192, 256, 512, 1000};
+  g->is_roomy = one_in(g, 6) && is_for_cpu;
+  g->has_products = one_in(g, g->is_roomy ? 2 : 3);
   g->is_aligned = g->has_products ? !one_in(g, 4) : one_in(g, 3);
   g->warps = g->has_products ? AMONG(g, int, 1, 2, 4, 4, 4, 8) : AMONG(g, int, 1, 2, 4, 4, 8);
   g->grid[0] = between(g, 1, 3);
   g->grid[1] = between(g, 1, 2);
   g->favourite = one_in(g, 3) ? KILN_F32 : (kiln_type)between(g, KILN_BOOL, KILN_F64);
   for (int i = 0; i < PALETTE_SIZES; i++)
-    g->palette[i] = g->has_products ? PICK(g, for_products) : PICK(g, any);
+    g->palette[i] = g->is_roomy ? PICK(g, roomy) : g->has_products ? PICK(g, for_products) : PICK(g, any);
   g->fuel = between(g, 4, 20);
 }
 
@@ -85,7 +87,8 @@ static void add_parameter(Generator *g, Frame *frame, int index) {
 }
 
 static void add_run(Generator *g, Frame *frame) {
-  (void)fprintf(frame->settings, "\n#: run s=%d", between(g, 0, 3));
+  int s = between(g, 0, 3);
+  (void)fprintf(frame->settings, "\n#: run s=%d;%d", s, (s + between(g, 1, 3)) % 4);
   (void)fprintf(frame->settings, " r=%g gpu.warps=%d", between(g, -40, 40) / 8.0, g->warps);
   (void)fprintf(frame->settings, " gpu.stages=%d", between(g, 1, 4));
   if (g->has_products && one_in(g, 4))
@@ -100,13 +103,13 @@ static void write_functions(FILE *file, const char *body) {
       (void)fputs(shared_functions[i].source, file);
 }
 
-char *random_case(uint64_t seed) {
+char *random_case(uint64_t seed, bool is_for_cpu) {
   char *body = NULL, *parameters = NULL, *text = NULL;
   size_t sizes[3];
   Generator g = {.state = seed << 32, .text = open_memstream(&body, &sizes[0])};
   Frame frame = {.parameters = open_memstream(&parameters, &sizes[1]),
                  .settings = open_memstream(&text, &sizes[2])};
-  choose_character(&g);
+  choose_character(&g, is_for_cpu);
   put_body(&g);
   (void)fclose(g.text);
 

@@ -33,6 +33,8 @@ bool fits(const Generator *g, Shape shape) {
   int bits = 0;
   for (int axis = 0; axis < shape.rank; axis++)
     bits += ceil_log2(shape.sizes[axis]);
+  if (g->is_roomy)
+    return bits <= 14;
   return bits <= 12 && 1 << bits <= g->warps * 32 * (g->has_products ? 32 : 8);
 }
 

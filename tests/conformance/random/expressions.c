@@ -186,6 +186,10 @@ static void put_conversion(Generator *g, Kind kind, int depth) {
     from.type = same_size_as(g, kind.type);
     put_form(g, is_real(from.type) ? "bitcast(without_nan({a}), " : "bitcast({a}, ", from, depth);
     put_form(g, "{T})", kind, depth);
+  } else if (kind.is_small && one_in(g, 2)) {
+    from.type = one_in(g, 2) ? KILN_F32 : any_real(g); /* so one product may feed another */
+    put_form(g, "{T}", kind, depth);
+    put_form(g, "(trunc(clamp(without_nan({a} / 4), -8, 8)))", from, depth);
   } else {
     from.is_small = kind.is_small && is_real(from.type);
     put_form(g, "{T}", kind, depth);

@@ -70,6 +70,7 @@ typedef struct Generator {
   int palette[PALETTE_SIZES]; /* tiles have few sizes, so that values fit each other */
   kiln_type favourite;        /* and mostly one type */
   bool has_products, is_aligned;
+  bool is_roomy; /* its tiles need not fit a GPU */
 
   Tensor tensors[MAX_TENSORS]; /* named t<index> */
   int tensor_count;

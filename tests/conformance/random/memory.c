@@ -187,12 +187,21 @@ void put_moving_window(Generator *g, Kind kind, int axis, int counter, int end) 
   Tensor matrix = {.use = USE_INPUT, .type = kind.type, .is_small = kind.is_small, .rank = 2};
   matrix.extents[moving] = ragged(g, end, shape.sizes[moving] / 2);
   matrix.extents[!moving] = ragged(g, size * g->grid[!axis], size / 2);
-  put(g, "%s(t%d[", is_turned ? "transpose" : "", add_tensor(g, matrix));
+  int extent = matrix.extents[!moving];
+  put(g, "%s(t%d[", is_turned ? "transpose" : "", g->tensor_count);
+  if (one_in(g, 4)) { /* one of a batch */
+    matrix.extents[matrix.rank++] = matrix.extents[1];
+    matrix.extents[1] = matrix.extents[0];
+    matrix.extents[0] = 2;
+    put_start(g, 1, 2, -1);
+    put(g, ", ");
+  }
+  add_tensor(g, matrix);
   for (int i = 0; i < 2; i++) {
     if (i == moving)
       put(g, "v%d", counter);
     else if (one_in(g, 5))
-      put_start(g, size, matrix.extents[i], 0);
+      put_start(g, size, extent, 0);
     else
       put(g, "pid(%d) * %d", !axis, size);
     put(g, " +: %d%s", shape.sizes[i], i ? "])" : ", ");

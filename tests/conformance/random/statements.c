@@ -158,12 +158,20 @@ static bool put_product_loop(Generator *g) {
   declare_counter(g, counter);
   g->indent++;
   g->loop_depth++;
+  put_statements(g, AMONG(g, int, 0, 0, 0, 0, 1));
+  if (left.is_small && one_in(g, 5)) { /* as attention rescales its sums */
+    new_line(g);
+    put(g, "v%d = clamp(v%d, -9999, 9999) * ", accumulator, accumulator);
+    put_form(g, "{a} + 0", (Kind){sums.type, {2, {shape.sizes[0], 1}}, true}, 2);
+  }
   bool is_added = one_in(g, 5);
   new_line(g);
   put(g, "v%d %s dot(", accumulator, is_added ? "+=" : "=");
   for (int side = 0; side < 2; side++) {
-    if (one_in(g, 5))
-      put_expression(g, side ? right : left, 1);
+    if (one_in(g, 5) || g->tensor_count > MAX_TENSORS - 8)
+      put_expression(g, side ? right : left, between(g, 0, 2));
+    else if (side == 0 && left.is_small && one_in(g, 6) && put_product(g, left, 0))
+      g->fuel--;
     else
       put_moving_window(g, side ? right : left, !side, counter, end);
     put(g, "%s", side ? "" : ", ");

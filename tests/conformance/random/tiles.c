@@ -182,7 +182,7 @@ kiln_type product_type(kiln_type operands) {
 }
 
 bool choose_operands(Generator *g, Shape product, Kind *left, Kind *right) {
-  enum { MAX_OPERAND_BYTES = 8 << 10 };
+  size_t most_bytes = g->is_roomy ? 128 << 10 : 8 << 10;
   kiln_type type = AMONG(g, kiln_type, KILN_I8, KILN_U8, KILN_F16, KILN_F16, KILN_BF16, KILN_BF16, KILN_F32,
                          KILN_F32, KILN_F64);
   int depth = PICK(g, g->palette);
@@ -190,7 +190,7 @@ bool choose_operands(Generator *g, Shape product, Kind *left, Kind *right) {
   *right = (Kind){type, {2, {depth, product.sizes[1]}}, is_real(type)};
   return product.rank == 2 && fits(g, left->shape) && fits(g, right->shape) &&
          kiln_type_size(type) << (ceil_log2(max64(product.sizes[0], product.sizes[1])) + ceil_log2(depth)) <=
-             MAX_OPERAND_BYTES;
+             most_bytes;
 }
 
 bool put_product(Generator *g, Kind kind, int depth) {

@@ -1,0 +1,145 @@
+/* Input far past each limit that the docs state is refused, by a process with little memory and CPU time. */
+#include "tests/faults/faults.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+enum { MAX_CPU_SECONDS = 5, MAX_DATA_BYTES = 1 << 30, MANY = 500000 };
+
+static void set_caps(void) {
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* which need far more of both */
+  EXPECT(setrlimit(RLIMIT_CPU, &(struct rlimit){MAX_CPU_SECONDS, MAX_CPU_SECONDS}) == 0);
+  EXPECT(setrlimit(RLIMIT_DATA, &(struct rlimit){MAX_DATA_BYTES, MAX_DATA_BYTES}) == 0);
+#endif
+}
+
+static void expect_refusal(kiln_status status, const char *message) {
+  EXPECT(status == KILN_ERROR_LIMIT && strstr(kiln_error_message(), message));
+}
+
+/* The language and the targets */
+
+/* In `text`, each part between backquotes stands `count` times, with each '@' in it as the copy's number. */
+typedef struct Source {
+  const char *text;
+  int count;
+  const char *target, *message;
+} Source;
+
+static const char *write_copies(FILE *file, const char *part, int count) {
+  const char *end = strchr(part, '`');
+  for (int copy = 0; copy < count; copy++)
+    for (const char *at = part; at < end; at++)
+      (void)(*at == '@' ? fprintf(file, "%d", copy) : fputc(*at, file));
+  return end;
+}
+
+static kiln_status compile(const char *text, size_t size, const char *target) {
+  kiln_module *module = NULL;
+  kiln_kernel *kernel = NULL;
+  char *output = NULL;
+  TRY(kiln_module_parse("huge.kiln", text, size, &module));
+  TRY(kiln_kernel_create(module, NULL, (kiln_define[]){{"N", {.type = KILN_I64, .i = 16}}}, 1, &kernel));
+  return kiln_kernel_emit(kernel, target, NULL, KILN_STAGE_BIN, &output, &size);
+}
+
+static void compile_source(const void *context) {
+  const Source *source = context;
+  char *text = NULL;
+  size_t size = 0;
+  FILE *file = open_memstream(&text, &size);
+  for (const char *at = source->text; *at; at++)
+    if (*at == '`')
+      at = write_copies(file, at + 1, source->count);
+    else
+      (void)fputc(*at, file);
+  EXPECT(fclose(file) == 0);
+  set_caps();
+  expect_refusal(compile(text, size, source->target), source->message);
+}
+
+static void source_is_refused(void) {
+  CHECK_INT(trial((Faults){0}, compile_source, test_data()), 0);
+}
+
+/* The runtime */
+
+static kiln_status run_nothing(void *context, size_t candidate, kiln_client *client, const kiln_arg *args,
+                               size_t count) {
+  (void)context, (void)candidate, (void)client, (void)args, (void)count;
+  return KILN_OK;
+}
+
+static void refuse_calls(const void *unused) {
+  (void)unused;
+  static kiln_role roles[MANY];
+  static kiln_arg args[MANY];
+  kiln_module *module = NULL;
+  kiln_builder *builder = NULL;
+  kiln_client *client = NULL;
+  set_caps();
+  expect_refusal(kiln_module_load("/dev/zero", &module), "16 MiB");
+
+  EXPECT(kiln_builder_create("huge", &builder) == KILN_OK);
+  kiln_build_function(builder, "f", (const char *[]){"a"}, SIZE_MAX);
+  expect_refusal(kiln_builder_finish(builder, &module), "too long");
+
+  EXPECT(kiln_client_open("interp", NULL, &client) == KILN_OK);
+  kiln_operation_set set = {
+      .size = sizeof set, .key = "huge", .roles = roles, .candidate_count = 1, .run = run_nothing};
+  expect_refusal(kiln_client_autotune_execute(client, &set, args, MANY), "at most 64 arguments");
+  set.candidate_count = SIZE_MAX;
+  expect_refusal(kiln_client_autotune_execute(client, &set, args, 0), "1024 candidates");
+
+  kiln_handle *handle = NULL;
+  EXPECT(kiln_handle_create(client, SIZE_MAX, &handle) == KILN_ERROR_MEMORY);
+  EXPECT(kiln_handle_create(client, (size_t)1 << 46, &handle) == KILN_ERROR_MEMORY);
+}
+
+static void calls_are_refused(void) {
+  CHECK_INT(trial((Faults){0}, refuse_calls, NULL), 0);
+}
+
+#define SOURCE(name, ...)                                                                                    \
+  {                                                                                                          \
+    "limit/" name, source_is_refused, &(Source) {                                                            \
+      __VA_ARGS__                                                                                            \
+    }                                                                                                        \
+  }
+#define KERNEL(header, body) "kernel k(inout x: f32[N], n: i64) " header " grid 1 { " body " }\n"
+#define DOUBLING "fn f(v, level) { if level == 0 { return v + v }\n return f(f(v, level - 1), level - 1) }"
+#define TUNED "tune A = [`@, `], B = [`@, `]"
+
+const Test limit_tests[] = {
+    SOURCE("file", "`# sixteen bytes\n`", 4 << 20, "host", "16 MiB"),
+    SOURCE("brackets", KERNEL("", "x[0] = `(`1`)`"), MANY, "host", "limit is 256"),
+    SOURCE("blocks", KERNEL("", "`if n {` `}`"), MANY, "host", "limit is 256"),
+    SOURCE("recursion", KERNEL("", "f()") "fn f() { f(); f() }", 0, "host", "limit of 256"),
+    SOURCE("written", KERNEL("", "x[0] = `n+n+n+n+n+n+n+n+`n"), MANY, "host", "limit is 1000000"),
+    SOURCE("inlined", KERNEL("", "x[0] = f(n, 60)") DOUBLING, 0, "host", "10^6 operations"),
+    SOURCE("inlined_and_tuned", KERNEL(TUNED, "x[A] = f(n, 60)") DOUBLING, 100, "host", "10^6 operations"),
+    SOURCE("inlined_sorts", KERNEL("", "v = x[0 +: 65536]\n`v = sort(v, 0)\n` x[0 +: 65536] = v"), MANY / 2,
+           "host", "10^6 operations"),
+    SOURCE("tile", KERNEL("", "x[0 +: 0x4000000000000000] = 1"), 0, "host", "2^20 elements"),
+    SOURCE("tile_rank", KERNEL("", "v = x[0 +: 2]`[None]`"), MANY, "host", "8"),
+    SOURCE("tensor_rank", "kernel k(x: f32[`N, `]) grid 1 {}", MANY, "host", "limit is 8"),
+    SOURCE("parameters", "kernel k(`p@: f32, `) grid 1 {}", MANY, "host", "limit is 64"),
+    SOURCE("dimensions", "kernel k(`p@: f32[A@, B@], `) grid 1 {}", MANY / 2, "host", "limit is 64"),
+    SOURCE("constants", KERNEL("`const C@ = 1 `", ""), MANY, "host", "limit is 64"),
+    SOURCE("slots", "kernel k(`p@: f32[N, N, N, N, N, N, N, N], `) grid 1 {}", 64, "host", "506"),
+    SOURCE("header", KERNEL("require f(n, 16) > 0", "") DOUBLING, 0, "host", "1024"),
+    SOURCE("header_and_tuned", KERNEL(TUNED " require f(n, 16) > A", "") DOUBLING, 100, "host", "1024"),
+    SOURCE("registers", KERNEL("", "x[0 +: 1048576] = cumsum(x[1 +: 1048576], 0)"), 0, "sm_90a", "elements"),
+    SOURCE("registers_for_a_sort", KERNEL("", "x[0 +: 1048576] = sort(x[1 +: 1048576], 0)"), 0, "sm_90a",
+           "elements"),
+    SOURCE(
+        "shared_memory",
+        KERNEL(
+            "",
+            "v = reshape(x[0 +: 32768], 32, 1024)\n x[0 +: 1024] = reshape(dot(v, transpose(v + 1)), 1024)"),
+        0, "gfx942", "shared memory"),
+    {"limit/calls", calls_are_refused, NULL},
+    {0},
+};
