@@ -6,7 +6,7 @@ add_custom_command(
   COMMAND ${CMAKE_LINKER} -r -S $<TARGET_OBJECTS:kiln_objects> -o faulty_kiln.o
   COMMAND ${CMAKE_OBJCOPY} ${diverted} faulty_kiln.o)
 
-add_executable(test-faults allocations.c disk.c faults.c limits.c main.c scenarios.c faulty_kiln.o)
+add_executable(test-faults allocations.c disk.c faults.c limits.c main.c scenarios.c tensors.c faulty_kiln.o)
 add_dependencies(test-faults kiln_objects)
 target_link_libraries(test-faults PRIVATE test_support $<TARGET_PROPERTY:kiln_objects,INTERFACE_LINK_LIBRARIES>)
 target_link_options(test-faults PRIVATE $<TARGET_PROPERTY:kiln_objects,INTERFACE_LINK_OPTIONS>)

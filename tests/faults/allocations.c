@@ -56,6 +56,10 @@ const Test allocation_tests[] = {
     SCENARIO("queue", launch_in_place, LAUNCHES("cpu", OFF, QUEUE)),
     SCENARIO("interop", record_and_share, LAUNCHES("cpu", OFF, DIRECT)),
     SCENARIO("operation_set", tune_operation_set, LAUNCHES("interp", ON, MUTEX)),
+    SCENARIO("tensors/fused", compute_formula, &fused_formula),
+    SCENARIO("tensors/in_place", compute_formula, &in_place_formula),
+    SCENARIO("tensors/joined", compute_formula, &joined_formula),
+    SCENARIO("tensors/convolved", compute_formula, &convolved_formula),
     {"allocation/cache", with_a_warm_cache, NULL},
     {0},
 };

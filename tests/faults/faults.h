@@ -49,6 +49,12 @@ void launch_in_place(const void *launches);
 void record_and_share(const void *launches);
 void tune_operation_set(const void *launches);
 
+/* tensors.c: likewise. */
+
+typedef struct Formula Formula;
+extern const Formula fused_formula, in_place_formula, joined_formula, convolved_formula;
+void compute_formula(const void *formula);
+
 /* Each file's tests, up to one with no name. */
 extern const Test allocation_tests[], disk_tests[], limit_tests[];
 
