@@ -166,6 +166,9 @@ void check_element(Trial *t, kiln_tensor *actual, Index index, double wanted);
 #define TEXTS(...) ((const char *const[]){__VA_ARGS__, NULL})
 void check_error(Trial *t, kiln_tensor *result, kiln_status status, const char *const *texts);
 
+/* The trial's backend, for its counts of launches and plans. */
+kiln_backend_info backend_info(Trial *t);
+
 void check_ok(Trial *t, kiln_status status);
 void check_that(Trial *t, bool holds, const char *format, ...) __attribute__((format(printf, 3, 4)));
 

@@ -102,3 +102,9 @@ void check_error(Trial *t, kiln_tensor *result, kiln_status status, const char *
     if (!strstr(message, *texts))
       fail_trial(t, "the error \"%s\" lacks \"%s\"", message, *texts);
 }
+
+kiln_backend_info backend_info(Trial *t) {
+  kiln_backend_info info = {.size = sizeof info};
+  check_ok(t, kiln_backend_describe(t->backend, &info));
+  return info;
+}

@@ -126,6 +126,8 @@ Shape shape_of(const kiln_tensor *tensor) {
 /* Evaluates the tensor. The view's handle lasts as long as the tensor does. */
 static kiln_arg view_of(Trial *t, kiln_tensor *tensor, kiln_client **client) {
   kiln_arg view;
+  if (kiln_tensor_is_quantized(tensor)) /* then nothing else would keep the handle */
+    tensor = kiln_dequantize(tensor);
   check_ok(t, kiln_to_handle(tensor, &view));
   kiln_handle_release(view.handle);
   kiln_backend_info info = {.size = sizeof info};

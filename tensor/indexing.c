@@ -1,5 +1,6 @@
 /* Gathers, scatters and nonzero. */
 #include "tensor/along.h"
+#include "tensor/quantized.h"
 #include "tensor/sort.h"
 
 #include "base/bits.h"
@@ -82,6 +83,9 @@ kiln_tensor *kiln_take(kiln_tensor *x, kiln_tensor *indices, int axis) {
   if (!op_begin(&op, "take", TENSORS(x, indices), NO_TENSORS) || !check_indices(&op, x, &indices, &axis) ||
       !slices_shape(&op, &x->layout, &indices->layout, axis, &shape))
     return op_end(&op, NULL);
+  kiln_tensor *quantized = quantized_take(&op, x, indices, axis, &shape);
+  if (quantized)
+    return op_end(&op, quantized);
   Along along = along_axis(&x->layout, axis);
   along.size = size_of(indices);
   return op_end(&op,

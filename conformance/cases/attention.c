@@ -1,0 +1,140 @@
+#include "case.h"
+
+typedef struct Problem {
+  int64_t batch, heads, groups, queries, keys, depth, width;
+  bool causal;
+  kiln_type mask_type;
+  double scale;
+} Problem;
+
+typedef struct Operands {
+  Array *q, *k, *v, *mask;
+} Operands;
+
+/* The exponential of the score of query `i` and key `s`. The inputs are too small for that to overflow. */
+static double weight_of(const Problem *p, const Operands *x, Index i, int64_t s) {
+  Index key = with_axis(with_axis(i, 1, i.at[1] / (p->heads / p->groups)), 2, s);
+  double score = 0, mask = x->mask ? get(x->mask, with_axis(i, 3, s)) : 0;
+  if ((p->causal && s > i.at[2] + p->keys - p->queries) || (p->mask_type == KILN_BOOL && !mask))
+    return 0;
+  for (int64_t d = 0; d < p->depth; d++)
+    score += get(x->q, with_axis(i, 3, d)) * get(x->k, with_axis(key, 3, d));
+  return exp(score * (p->scale ? p->scale : 1 / sqrt((double)p->depth)) +
+             (p->mask_type == KILN_BOOL ? 0 : mask));
+}
+
+static Array *reference(Trial *t, const Problem *p, const Operands *x) {
+  Array *o = expected(t, t->type, SHAPE(p->batch, p->heads, p->queries, p->width));
+  double *weights = scratch(t, (size_t)p->keys + 1, sizeof *weights);
+  FOR_EACH_INDEX (i, with_axis(o->shape, 3, 1)) {
+    double total = 0;
+    for (int64_t s = 0; s < p->keys; s++)
+      total += weights[s] = weight_of(p, x, i, s);
+    for (int64_t s = 0; s < p->keys && total > 0; s++)
+      for (int64_t e = 0; e < p->width; e++)
+        add_term(o, with_axis(i, 3, e),
+                 weights[s] / total * get(x->v, AT(i.at[0], i.at[1] / (p->heads / p->groups), s, e)));
+  }
+  return o;
+}
+
+/* A score's error is relative to the sum of its terms' magnitudes, and becomes a weight's relative error. */
+static double allowed_ulps(const Trial *t, const Problem *p) {
+  return 20 + 4 * sqrt((double)p->depth) + rounding_ulps(t->type);
+}
+
+/* The keys are shared by the batch, and the mask by the heads. */
+static void check_problem(Trial *t, const Problem *p) {
+  Operands x = {input(t, SHAPE(p->batch, p->heads, p->queries, p->depth)),
+                input(t, SHAPE(1, p->groups, p->keys, p->depth)),
+                input(t, SHAPE(p->batch, p->groups, p->keys, p->width)), NULL};
+  if (p->mask_type)
+    x.mask = input_between(t, p->mask_type, SHAPE(p->batch, 1, p->queries, p->keys),
+                           p->mask_type == KILN_BOOL ? 0 : -2, 1);
+  kiln_attention_options options = {sizeof options, p->scale, p->causal};
+  check_close(t,
+              kiln_attention(x.q->tensor, x.k->tensor, x.v->tensor, x.mask ? x.mask->tensor : NULL, &options),
+              reference(t, p, &x), allowed_ulps(t, p));
+}
+
+static void plain(Trial *t) {
+  check_problem(t, &(Problem){or_empty(t, 2), 2, 2, or_empty(t, 21), or_empty(t, 70), 12, or_empty(t, 20)});
+}
+
+static void shaped(Trial *t) {
+  check_problem(t, t->data);
+}
+
+static void fully_masked(Trial *t) {
+  for (int64_t queries = 2; queries <= 6; queries += 4) {
+    kiln_tensor *q = input(t, SHAPE(queries, 4))->tensor, *k = input(t, SHAPE(3, 4))->tensor;
+    kiln_tensor *hidden = given(t, t->type, SHAPE(3), VALUES(-INFINITY, -INFINITY, -INFINITY))->tensor;
+    check_equal(t, kiln_attention(q, k, k, hidden, NULL), expected(t, t->type, SHAPE(queries, 4)));
+  }
+}
+
+/* Unlike -inf, the lowest number swallows every score, and so leaves the mean of the values. */
+static void lowest_mask(Trial *t) {
+  kiln_tensor *q = input(t, SHAPE(5, 4))->tensor, *k = input(t, SHAPE(2, 4))->tensor;
+  kiln_tensor *v = given(t, t->type, SHAPE(2, 1), VALUES(1, 2))->tensor;
+  kiln_tensor *mask = given(t, t->type, SHAPE(1), VALUES(-0x1.fffffep127))->tensor;
+  check_equal(t, kiln_attention(q, k, v, mask, NULL),
+              answer(t, t->type, SHAPE(5, 1), VALUES(1.5, 1.5, 1.5, 1.5, 1.5)));
+}
+
+/* What lies past the filled part is NaN, and must not show. */
+static void growing_cache(Trial *t) {
+  Problem p = {1, 4, 2, 1, 0, 16, 16, .causal = true};
+  Operands x = {input(t, SHAPE(1, 4, 1, 16)), input(t, SHAPE(1, 2, 600, 16)), input(t, SHAPE(1, 2, 600, 16)),
+                NULL};
+  kiln_tensor *unfilled = kiln_full(t->backend, KILN_SHAPE(1, 2, 640, 16), kiln_scalar(NAN), t->type);
+  kiln_attention_options options = {sizeof options, .causal = true};
+  for (p.keys = 2; p.keys <= 600; p.keys = 2 * p.keys + 1) {
+    kiln_tensor *cache[2];
+    for (int i = 0; i < 2; i++) {
+      kiln_tensor *filled = kiln_slice((i ? x.v : x.k)->tensor, 2, 0, p.keys, 1);
+      cache[i] =
+          kiln_slice(kiln_slice_assign(unfilled, KILN_RANGES({2, 0, p.keys, 1}), filled), 2, 0, p.keys, 1);
+    }
+    check_ok(t, kiln_evaluate((kiln_tensor *[]){x.q->tensor, cache[0], cache[1]}, 3));
+    size_t plans = backend_info(t).plans;
+    kiln_tensor *o = kiln_attention(x.q->tensor, cache[0], cache[1], NULL, &options);
+    check_ok(t, kiln_evaluate(&o, 1));
+    check_that(t, p.keys == 2 || backend_info(t).plans == plans, "a longer cache needed a new plan");
+    check_close(t, o, reference(t, &p, &x), allowed_ulps(t, &p));
+  }
+}
+
+static void errors(Trial *t) {
+  kiln_tensor *q = input(t, SHAPE(3, 5, 4))->tensor, *k = input(t, SHAPE(2, 6, 4))->tensor;
+  CHECK_REFUSED(t, kiln_attention(q, k, k, NULL, NULL), "attention", "[3, 5, 4]", "[2, 6, 4]",
+                "cannot serve");
+  CHECK_REFUSED(t, kiln_attention(q, q, k, NULL, NULL), "attention", "same heads and length");
+  CHECK_REFUSED(t, kiln_attention(q, kiln_transpose(q, 1, 2), q, NULL, NULL), "attention", "same last size");
+  CHECK_REFUSED(t, kiln_attention(q, q, kiln_expand_dims(q, 0), NULL, NULL), "attention", "one rank");
+  CHECK_REFUSED(t, kiln_attention(q, q, q, q, NULL), "attention", "must broadcast to [3, 5, 5]");
+  CHECK_REFUSED(t, kiln_attention(q, q, q, input_between(t, KILN_I32, SHAPE(5), 0, 1)->tensor, NULL),
+                "attention", "i32");
+  CHECK_REFUSED(t, kiln_attention(kiln_astype(q, KILN_I32), q, q, NULL, NULL), "attention", "i32");
+}
+
+#define PROBLEM(...)                                                                                         \
+  shaped, FLOATS, CROSSED, &(const Problem) {                                                                \
+    __VA_ARGS__                                                                                              \
+  }
+
+const Case attention_cases[] = {
+    {"attention", plain, FLOATS},
+    {"attention/causal, grouped, cached", PROBLEM(1, 4, 2, 70, 150, 16, 16, .causal = true)},
+    {"attention/causal, more queries than keys", PROBLEM(1, 1, 1, 140, 9, 16, 16, .causal = true)},
+    {"attention/bool mask", PROBLEM(2, 2, 1, 40, 3, 8, 8, .mask_type = KILN_BOOL)},
+    {"attention/added mask", PROBLEM(2, 1, 1, 9, 140, 8, 8, true, KILN_F32, .scale = -0.25)},
+    {"attention/wide heads", PROBLEM(1, 1, 1, 20, 30, 130, 120, .causal = true)},
+    {"attention/decoding", PROBLEM(32, 4, 2, 2, 70, 40, 8, true, KILN_BOOL)},
+    {"attention/decoding, few heads", PROBLEM(1, 2, 1, 3, 1100, 40, 8, true, KILN_F32)},
+    {"attention/fully masked", fully_masked, TYPE(F32), PLAIN},
+    {"attention/lowest mask", lowest_mask, TYPE(F32), PLAIN},
+    {"attention/growing cache", growing_cache, TYPE(F32), PLAIN},
+    {"attention/errors", errors, TYPE(F32), PLAIN},
+    {0},
+};

@@ -1,0 +1,150 @@
+#include "case.h"
+
+typedef struct Lines {
+  Shape shape;
+  int axis;
+} Lines;
+
+/* Softmax */
+
+static void check_softmax(Trial *t, Shape shape, int axis, bool is_log) {
+  Array *x = input(t, shape), *y = expected(t, t->type, shape);
+  Array *total = expected(t, KILN_F64, with_axis(shape, axis, 1));
+  FOR_EACH_INDEX (i, shape)
+    add_term(total, i, exp(get(x, i)));
+  FOR_EACH_INDEX (i, shape) {
+    if (is_log) {
+      add_term(y, i, get(x, i));
+      add_term(y, i, -log(get(total, i)));
+    } else {
+      set(y, i, exp(get(x, i)) / get(total, i));
+    }
+  }
+  double length = (double)shape.at[axis < 0 ? axis + shape.rank : axis];
+  check_close(t, (is_log ? kiln_log_softmax : kiln_softmax)(x->tensor, axis), y, 14 + sqrt(length));
+}
+
+static void softmax_rows(Trial *t) {
+  check_softmax(t, SHAPE(or_empty(t, 3), 7, or_empty(t, 45)), -1, false);
+}
+
+static void softmax(Trial *t) {
+  const Lines *lines = t->data;
+  check_softmax(t, lines->shape, lines->axis, false);
+}
+
+static void log_softmax(Trial *t) {
+  const Lines *lines = t->data;
+  check_softmax(t, lines->shape, lines->axis, true);
+}
+
+static void softmax_extremes(Trial *t) {
+  kiln_tensor *x = given(t, t->type, SHAPE(3), VALUES(0.3, 0.7, 1.1))->tensor;
+  check_equal(t, kiln_softmax(kiln_multiply(x, kiln_scalar(-1.7e14)), 0),
+              answer(t, t->type, SHAPE(3), VALUES(1, 0, 0)));
+  x = given(t, t->type, SHAPE(3, 2), VALUES(-INFINITY, -INFINITY, NAN, 1, -INFINITY, 3))->tensor;
+  check_equal(t, kiln_softmax(x, 1), answer(t, t->type, SHAPE(3, 2), VALUES(NAN, NAN, NAN, NAN, 0, 1)));
+}
+
+/* Whole tiles of -inf come before the only finite element. */
+static void softmax_late_start(Trial *t) {
+  enum { LENGTH = 9000 };
+  double *values = scratch(t, LENGTH, sizeof *values);
+  for (int i = 0; i < LENGTH - 1; i++)
+    values[i] = -INFINITY;
+  kiln_tensor *x = given(t, t->type, SHAPE(LENGTH), values)->tensor;
+  check_equal(t, kiln_log_softmax(x, 0), answer(t, t->type, SHAPE(LENGTH), values));
+}
+
+/* Norms */
+
+/* An array over the normalised axes, or else `neutral`. */
+static double affine_term(const Array *array, Index index, double neutral) {
+  return array ? get(array, index) : neutral;
+}
+
+static void check_norm(Trial *t, Shape shape, int first_axis, bool is_centred, bool is_affine) {
+  Shape rows = shape, axes = shape;
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (axis < first_axis)
+      axes = without_axis(axes, 0);
+    else
+      rows.at[axis] = 1;
+  Array *x = input(t, shape), *y = expected(t, t->type, shape);
+  Array *weight = is_affine ? input(t, axes) : NULL, *bias = is_affine && is_centred ? input(t, axes) : NULL;
+  Array *mean = expected(t, KILN_F64, rows), *variance = expected(t, KILN_F64, rows);
+  double length = (double)element_count(axes), eps = 0.01;
+  FOR_EACH_INDEX (i, shape)
+    add_term(mean, i, is_centred ? get(x, i) / length : 0);
+  FOR_EACH_INDEX (i, shape)
+    add_term(variance, i, pow(get(x, i) - get(mean, i), 2) / length);
+  FOR_EACH_INDEX (i, shape) {
+    /* The mean's own error is relative to the elements, which are up to 2. */
+    double factor = affine_term(weight, i, 1) / sqrt(get(variance, i) + eps), reach = is_centred ? 2 : 0;
+    add_term(y, i, (get(x, i) + reach) * factor);
+    add_term(y, i, -(get(mean, i) + reach) * factor);
+    add_term(y, i, affine_term(bias, i, 0));
+  }
+  kiln_tensor *w = weight ? weight->tensor : NULL, *b = bias ? bias->tensor : NULL;
+  kiln_tensor *result = is_centred ? kiln_layer_norm(x->tensor, w, b, first_axis, eps)
+                                   : kiln_rms_norm(x->tensor, w, first_axis, eps);
+  check_close(t, result, y, 10 + sqrt(length));
+}
+
+static void layer_norm_rows(Trial *t) {
+  check_norm(t, SHAPE(or_empty(t, 3), 7, or_empty(t, 45)), 2, true, true);
+}
+
+static void layer_norm_bare(Trial *t) {
+  check_norm(t, SHAPE(4, 5, 30), 1, true, false);
+}
+
+static void layer_norm_long(Trial *t) {
+  check_norm(t, SHAPE(2, 9001), 1, true, true);
+}
+
+static void rms_norm(Trial *t) {
+  const Lines *lines = t->data;
+  check_norm(t, lines->shape, lines->axis, false, true);
+}
+
+static void layer_norm_offset(Trial *t) {
+  kiln_tensor *x = given(t, t->type, SHAPE(4), VALUES(80000, 80001, 80002, 80003))->tensor;
+  double step = 1 / sqrt(1.25);
+  check_close(t, kiln_layer_norm(x, NULL, NULL, -1, 0),
+              answer(t, t->type, SHAPE(4), VALUES(-1.5 * step, -0.5 * step, 0.5 * step, 1.5 * step)), 6);
+}
+
+static void errors(Trial *t) {
+  kiln_tensor *x = input(t, SHAPE(2, 3))->tensor, *pair = input(t, SHAPE(2))->tensor;
+  CHECK_REFUSED(t, kiln_softmax(x, 2), "softmax", "[2, 3]", "axis");
+  CHECK_REFUSED(t, kiln_log_softmax(x, -3), "log_softmax", "[2, 3]", "axis");
+  CHECK_REFUSED(t, kiln_layer_norm(x, NULL, pair, 1, 0), "layer_norm", "[2, 3]",
+                "bias must have the shape [3]");
+  CHECK_REFUSED(t, kiln_rms_norm(x, pair, 0, 0), "rms_norm", "weight must have the shape [2, 3]");
+  CHECK_REFUSED(t, kiln_rms_norm(x, NULL, 1, -1), "rms_norm", "eps");
+}
+
+#define LINES(...)                                                                                           \
+  CROSSED, &(const Lines) {                                                                                  \
+    __VA_ARGS__                                                                                              \
+  }
+
+const Case normalization_cases[] = {
+    {"softmax", softmax_rows, FLOATS},
+    {"softmax/long", softmax, FLOATS, LINES({2, {2, 9001}}, 1)},
+    {"softmax/columns", softmax, FLOATS, LINES({3, {2, 70, 37}}, 1)},
+    {"softmax/few columns", softmax, FLOATS, LINES({4, {2, 50, 2, 3}}, 1)},
+    {"softmax/extremes", softmax_extremes, TYPE(F32), PLAIN},
+    {"log_softmax", log_softmax, FLOATS, LINES({2, {5, 600}}, -1)},
+    {"log_softmax/columns", log_softmax, FLOATS, LINES({2, {33, 9}}, 0)},
+    {"log_softmax/late start", softmax_late_start, TYPE(F32), PLAIN},
+    {"layer_norm", layer_norm_rows, FLOATS},
+    {"layer_norm/two axes, no weights", layer_norm_bare, FLOATS},
+    {"layer_norm/long", layer_norm_long, FLOATS},
+    {"layer_norm/large mean", layer_norm_offset, TYPE(F32), PLAIN},
+    {"rms_norm", rms_norm, FLOATS, LINES({2, {5, 600}}, 1)},
+    {"rms_norm/long", rms_norm, FLOATS, LINES({1, {9001}}, 0)},
+    {"softmax/errors", errors, TYPE(F32), PLAIN},
+    {0},
+};
