@@ -9,3 +9,6 @@ foreach(kernel add attention bias_gelu column_sum conv2d layer_norm matmul matmu
 endforeach()
 kiln_embed(kiln-bench clear_source clear.kiln)
 kiln_embed(kiln-bench probes_ptx probes.ptx)
+
+add_executable(kiln-bench-gpt2 gpt2.c)
+target_link_libraries(kiln-bench-gpt2 PRIVATE gpt2_model OpenMP::OpenMP_C)

@@ -13,3 +13,5 @@ endif()
 
 # Compiled only: it links with an object from irdump, as its first lines show.
 add_library(example-object OBJECT object.c)
+
+add_subdirectory(gpt2)
