@@ -113,7 +113,7 @@ bool suits_prologue(kiln_backend *backend, Term *term, bool is_read_once) {
 static int add_step(Plan *plan, VirtualStep step, Term *term, const Strided *layout) {
   Item *item = &plan->items[plan->step_count];
   item->term = term;
-  item->layout.rank = 0;
+  item->layout.offset = item->layout.rank = 0;
   if (layout)
     item->layout = *layout;
   plan->steps[plan->step_count] = step;
