@@ -18,6 +18,7 @@ typedef struct Estimator {
   const int64_t *slots;
   Scalar *scalars; /* by op id */
   double *unfed;   /* by op id: the elements of a load that no dot has been seen to take */
+
   Workload total;
 } Estimator;
 
@@ -81,6 +82,19 @@ static void count_feed(Estimator *e, const Op *operand) {
   e->unfed[load->id] = 0;
 }
 
+/* Stores are taken to tile their tensor. */
+static void count_shape(Estimator *e, const Op *op, double elements) {
+  int unit = access_facts(e->function, op)->unit_axis, along = unit < 0 ? -1 : op->access.window_axis[unit];
+  e->total.runs += elements / (along < 0 ? 1 : op->type.shape[along]);
+  for (int axis = 0; op->code == OP_STORE && op->type.rank == 2 && axis < op->access.rank; axis++) {
+    int window = op->access.window_axis[axis];
+    Scalar size = e->scalars[access_limit(op, axis)->id];
+    if (window >= 0 && size.known && (int64_t)size.bits > 0)
+      e->total.kept[window] =
+          (double)size.bits / op->type.shape[window] / ceil((double)size.bits / op->type.shape[window]);
+  }
+}
+
 static void count_block(Estimator *e, const Block *block, double times) {
   Workload *total = &e->total;
   FOR_EACH_OP (op, block) {
@@ -94,14 +108,16 @@ static void count_block(Estimator *e, const Block *block, double times) {
         count_block(e, op->blocks[i], trips);
     } else if (op->code == OP_DOT) {
       total->multiply_adds += elements * arg(op, 0)->type.shape[1];
-      total->dot_operands +=
-          times * (double)(element_count(arg(op, 0)->type) + element_count(arg(op, 1)->type));
+      for (int side = 0; side < 2; side++)
+        total->dot_operands[side] += times * (double)element_count(arg(op, side)->type);
       total->dot_results += elements;
+      total->dot_columns = (int)max64(total->dot_columns, op->type.shape[1]);
       for (int side = 0; side < 2 && e->slots; side++)
         count_feed(e, arg(op, side));
     } else if (is_access(op->code)) {
       total->accessed_bytes += elements * bytes_of(op->type.element);
       e->unfed[op->id] = elements;
+      count_shape(e, op, elements);
     } else if (op_table[op->code].class == CLASS_AXIS) {
       total->arithmetic += times * (double)element_count(arg(op, 0)->type);
     } else if (is_elementwise(op->code)) {
@@ -117,13 +133,14 @@ Workload ir_estimate(const Function *function, const int64_t *slots) {
                  slots,
                  calloc((size_t)function->op_count + 1, sizeof(Scalar)),
                  calloc((size_t)function->op_count + 1, sizeof(double)),
-                 {.programs = GUESSED_PROGRAMS}};
+                 {.programs = GUESSED_PROGRAMS, .kept = {1, 1}}};
   if (slots)
     e.total.programs =
         (double)slots[SLOT_PROGRAMS] * (double)slots[SLOT_PROGRAMS + 1] * (double)slots[SLOT_PROGRAMS + 2];
   e.total.is_fixed = e.scalars && e.unfed;
   if (e.scalars && e.unfed)
     count_block(&e, &function->body, 1);
+
   free(e.scalars);
   free(e.unfed);
   return e.total;

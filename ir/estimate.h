@@ -11,14 +11,17 @@ typedef struct Feed {
 } Feed;
 
 typedef struct Workload {
-  double programs;      /* in the launch */
-  double multiply_adds; /* in dots */
-  double dot_operands;  /* elements that dots read, accumulators aside */
-  double dot_results;   /* elements that dots write */
-  double arithmetic;    /* other operations on elements, with a math function as a dozen */
+  double programs;        /* in the launch */
+  double multiply_adds;   /* in dots */
+  double dot_operands[2]; /* elements that dots read, accumulators aside */
+  double dot_results;     /* elements that dots write */
+  int dot_columns;        /* of the widest dot */
+  double arithmetic;      /* other operations on elements, with a math function as a dozen */
   double accessed_bytes;
-  double trips;               /* of all loops */
-  bool is_fixed;              /* every loop's trip count was known */
+  double runs;    /* stretches of memory that are accessed */
+  double kept[2]; /* the shares of the rows and the columns of the last 2-D store that are in bounds */
+  double trips;   /* of all loops */
+  bool is_fixed;  /* every loop's trip count was known */
   Feed feeds[MAX_PARAMETERS]; /* only counted for a launch */
 } Workload;
 

@@ -159,6 +159,10 @@ kiln_type resolve_type(const Specialization *specialization, kiln_type type);
  * then its strides in elements. */
 enum { SLOT_FIRST_PID = 0, SLOT_PROGRAMS = 3, SLOT_DIMENSIONS = 6, MAX_SLOTS = 512 };
 
+/* A CPU has no first program's index. There, slot 0 is 0 unless the scratch is as a program of this launch
+ * left it. */
+enum { SLOT_CONTINUES = 0 };
+
 /* The first slot of a parameter; for one past the last parameter, the number of slots. */
 int parameter_slot(const Routine *kernel, int parameter);
 

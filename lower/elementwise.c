@@ -84,14 +84,28 @@ static Val from_prelude(Emitter *em, Opcode code, kiln_type operand, int count, 
   return emit_prelude(em, name, operand, count, args);
 }
 
+/* No processor divides vectors of integers, but the quotient in f64 of two that have 32 bits is never so
+ * close to an integer that it rounds across. LLVM multiplies instead if the divisor is a constant. */
+static Val quotient_of(Emitter *em, bool with_sign, Val a, Val b) {
+  LLVMTypeRef type = LLVMTypeOf(a), real = like(em, KILN_F64, a);
+  if (lanes_of(a) == 1 || LLVMIsConstant(b) || LLVMGetIntTypeWidth(LLVMGetElementType(type)) > 32)
+    return binary(em, with_sign ? LLVMSDiv : LLVMUDiv, a, b);
+  LLVMOpcode to_real = with_sign ? LLVMSIToFP : LLVMUIToFP;
+  a = LLVMBuildCast(em->builder, to_real, a, real, "");
+  return LLVMBuildCast(em->builder, with_sign ? LLVMFPToSI : LLVMFPToUI,
+                       binary(em, LLVMFDiv, a, LLVMBuildCast(em->builder, to_real, b, real, "")), type, "");
+}
+
 /* A zero divisor, and INT_MIN / -1, would trap; both divide by 1 instead. */
 static Val divide(Emitter *em, Opcode code, bool with_sign, Val a, Val b) {
   Val by_zero = compare(em, LLVMIntEQ, b, const_like(b, 0));
   Val negates = with_sign ? compare(em, LLVMIntEQ, b, const_like(b, -1)) : LLVMConstNull(LLVMTypeOf(by_zero));
   Val divisor = choose(em, binary(em, LLVMOr, by_zero, negates), const_like(b, 1), b);
-  if (code == OP_REM)
+  if (code == OP_REM && lanes_of(a) == 1)
     return binary(em, with_sign ? LLVMSRem : LLVMURem, a, divisor);
-  Val quotient = binary(em, with_sign ? LLVMSDiv : LLVMUDiv, a, divisor);
+  Val quotient = quotient_of(em, with_sign, a, divisor);
+  if (code == OP_REM)
+    return binary(em, LLVMSub, a, binary(em, LLVMMul, quotient, divisor));
   return choose(em, by_zero, const_like(a, 0),
                 choose(em, negates, LLVMBuildNeg(em->builder, a, ""), quotient));
 }

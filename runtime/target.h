@@ -17,6 +17,7 @@ typedef struct Target {
   const char *runtime, *type; /* as in kiln_device */
   bool is_reference;          /* its speed does not matter, so nothing is tuned or cached */
   bool loads_in_turn;         /* loading compiles too, and threads do not speed that up */
+  bool is_predictable;        /* estimates rank candidates well, and a short race settles the rest */
   int dlpack_device;          /* the DLDeviceType of its memory */
 
   /* Gives at least 1, or fails with the reason. NULL if there is always one, named without an index. */

@@ -11,6 +11,7 @@ enum {
   MIN_TIMED = 4,
   MAX_TIMED = 12,
   MAX_TIMED_IN_TURN = 8, /* where each one more makes the wait longer */
+  MAX_TIMED_IF_PREDICTABLE = 6,
   MAX_FAULTS = 8, /* failures to build, other than by not fitting, after which the rest are not tried */
 };
 
@@ -145,15 +146,21 @@ static int field_size(const Tuning *tuning) {
   if (device->tuning == KILN_TUNING_OFF || device->target->is_reference || !candidates->has_work ||
       candidates->prints || tuning->kernel->is_untimed)
     return 1;
-  int most =
-      device->tuning == KILN_TUNING_ON && device->target->loads_in_turn ? MAX_TIMED_IN_TURN : MAX_TIMED;
+  int most = MAX_TIMED;
+  if (device->tuning == KILN_TUNING_ON)
+    most = device->target->is_predictable  ? MAX_TIMED_IF_PREDICTABLE
+           : device->target->loads_in_turn ? MAX_TIMED_IN_TURN
+                                           : most;
   return device->tuning == KILN_TUNING_FULL || candidates->count < most ? candidates->count : most;
 }
 
 /* Half of the budget is for compiling, and half for timing. */
 static kiln_status hold_race(Tuning *tuning, Executable **chosen) {
   const Routine *routine = tuning->kernel->routine;
-  double half_budget = tuning->client->device->tuning_seconds / 2;
+  const Device *device = tuning->client->device;
+  double half_budget = device->tuning_seconds / 2;
+  if (device->tuning == KILN_TUNING_ON && device->target->is_predictable)
+    half_budget /= 5;
   kiln_role roles[MAX_PARAMETERS];
   for (int i = 0; i < routine->parameters.count; i++)
     roles[i] = routine->parameters.items[i].declared.role;

@@ -19,8 +19,7 @@ int vector_lanes(const CpuLowering *cpu, int size) {
 
 int wide_lanes(const CpuLowering *cpu, int size) {
   int lanes = vector_lanes(cpu, size);
-  for (int vectors = 1; vectors < INTERLEAVED_VECTORS && size % (2 * lanes) == 0 && size >= 4 * lanes;
-       vectors *= 2)
+  for (int vectors = 1; vectors < INTERLEAVED_VECTORS && size % (2 * lanes) == 0; vectors *= 2)
     lanes *= 2;
   return lanes;
 }

@@ -7,10 +7,11 @@
 
 /* A unit with eight registers of 16 x 16 words, where a word is a sum, or two bf16 or four bytes along K. */
 enum { MATRIX_UNIT_SIDE = 16 };
+typedef enum TileMove { TILE_LOAD, TILE_STREAM /* a load that is not worth caching */, TILE_STORE } TileMove;
 typedef struct CpuMatrixUnit {
   void (*begin)(Emitter *em);
   void (*end)(Emitter *em);
-  void (*move)(Emitter *em, int tile, Val address, int64_t row_bytes, bool stores);
+  void (*move)(Emitter *em, int tile, Val address, int64_t row_bytes, TileMove move);
   void (*multiply)(Emitter *em, kiln_type element, int sums, int a, int b);
 } CpuMatrixUnit;
 

@@ -1,5 +1,4 @@
-/* Finds the dots whose results matter only where one store keeps them, so that edge tiles can skip the rest.
- */
+/* What a dot on a tensor's edge can skip: the results that no store keeps, and the operands' padding. */
 #include "lower/cpu/lowering.h"
 
 /* `keepers` holds, by op id: NULL for no use yet, the one store that each element goes to, or else the op
@@ -76,6 +75,16 @@ static bool is_known_at(const CpuLowering *cpu, const Op *scalar, const Op *op) 
          (scalar->code != OP_RESULT || placement(cpu, scalar->owner)->end < placement(cpu, op)->position);
 }
 
+const Op *known_keeper(const CpuLowering *cpu, const Op *op) {
+  const Op *store = cpu->keepers[op->id];
+  if (!store || store->code != OP_STORE)
+    return NULL;
+  for (int axis = 0; axis < store->access.rank; axis++)
+    if (access_index(store, axis)->type.rank || !is_known_at(cpu, access_index(store, axis), op))
+      return NULL;
+  return store;
+}
+
 Val kept_extent(CpuLowering *cpu, const Op *op, int tile_axis) {
   const Op *store = cpu->keepers[op->id];
   for (int axis = 0; store && store->code == OP_STORE && axis < store->access.rank; axis++)
@@ -83,4 +92,13 @@ Val kept_extent(CpuLowering *cpu, const Op *op, int tile_axis) {
         is_known_at(cpu, access_limit(store, axis), op))
       return window_span(cpu, store, axis).end;
   return const_i64(cpu->em, op->type.shape[tile_axis]);
+}
+
+Val nonzero_extent(CpuLowering *cpu, const Op *op, int tile_axis) {
+  for (; op->code == OP_CAST || op->code == OP_PERMUTE; op = arg(op, 0))
+    tile_axis = op->code == OP_PERMUTE ? op->axes[tile_axis] : tile_axis;
+  for (int axis = 0; op->code == OP_LOAD && axis < op->access.rank; axis++)
+    if (op->access.window_axis[axis] == tile_axis && ir_is_zero(access_value(op, 0)))
+      return window_span(cpu, op, axis).end;
+  return NULL;
 }

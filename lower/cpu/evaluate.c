@@ -185,11 +185,12 @@ static void write_filling(const void *context, const Point *point, Val value) {
 
 void compute_tile(CpuLowering *cpu, const Op *op) {
   if (wants_transposing(cpu, op, false)) {
-    visit_transposed(cpu, op->type, placement(cpu, op)->position, const_i64(cpu->em, op->type.shape[1]),
+    visit_transposed(cpu, op->type, placement(cpu, op)->position, const_i64(cpu->em, op->type.shape[0]),
+                     const_i64(cpu->em, op->type.shape[1]),
                      &(Transposer){read_filling, write_filling, &(Filling){cpu, op}});
     return;
   }
-  Nest nest = begin_whole_nest(cpu, op->type);
+  Nest nest = reads_in_streams(cpu, op) ? begin_nest_across(cpu, op->type) : begin_whole_nest(cpu, op->type);
   compute_and_store(cpu, op, &nest.point);
   end_nest(cpu, &nest);
 }

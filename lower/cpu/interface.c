@@ -21,7 +21,8 @@ static void name_slots(Emitter *em, int count) {
   const Routine *kernel = em->function->kernel;
   Val *names = NEW_ARRAY(em->arena, Val, count);
   for (int axis = 0; axis < 3; axis++) {
-    names[SLOT_FIRST_PID + axis] = name_of_slot(em, arena_format(em->arena, "first.%d", axis));
+    names[axis] = name_of_slot(em, axis == SLOT_CONTINUES ? "scratch.continues"
+                                                          : arena_format(em->arena, "reserved.%d", axis));
     names[SLOT_PROGRAMS + axis] = name_of_slot(em, arena_format(em->arena, "programs.%d", axis));
   }
   for (int i = 0; i < kernel->dimensions.count; i++)
@@ -98,6 +99,7 @@ static void emit_prepare(Emitter *em, int slot_count) {
       em->scalars[op->id] = emit_scalar(em, &arguments, op);
   }
   em->inlining = NULL;
+  store_aligned(em, const_i64(em, 0), advance(em, i64, array, const_i64(em, SLOT_CONTINUES)), 8);
   for (int axis = 0; axis < 3; axis++) {
     Val count = em->scalars[header->body.yields.items[axis]->id];
     is_sound = both(em, is_sound, compare(em, LLVMIntSGE, count, const_i64(em, 0)));

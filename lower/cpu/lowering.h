@@ -15,6 +15,13 @@
 /* A vector may read this far before or after a buffer. Those lanes are never used. */
 enum { SCRATCH_MARGIN = 1024, CACHE_LINE = 64 };
 
+/* A core reads memory faster from several places at a time than from one. Its own prefetcher needs rows this
+ * long to get going. */
+enum { STREAMS = 8, LONG_ROW_BYTES = 2048 };
+
+/* The most scratch that holds operands for later programs. Each dot may take half of what is left. */
+enum { SHELF_BYTES = 9 << 20 };
+
 /* Where an op's value lives. Positions number the ops, and the ends of blocks, in program order. */
 typedef struct Placement {
   int position, end; /* `end` is past the op's blocks */
@@ -51,13 +58,16 @@ typedef struct CpuLowering {
   const CpuMachine *machine;
   Arguments arguments;
   Val scratch;
-  Placement *placements; /* by op id */
-  Val *variables;        /* by op id: of the scalars that control flow carries */
-  const Op **keepers;    /* by op id; see edges.c */
+  LLVMBasicBlockRef prologue; /* runs first, once the slots are loaded */
+  Effects effects;            /* of the whole kernel */
+  Placement *placements;      /* by op id */
+  Val *variables;             /* by op id: of the scalars that control flow carries */
+  const Op **keepers;         /* by op id; see edges.c */
   LIST(Region) regions;
   int64_t scratch_bytes;
-  Memo *memos; /* by op id: its last value in the current innermost loop */
-  int nest;    /* counts those loops, to tell when a memo is stale */
+  int64_t shelf_bytes_left; /* see reuse.c */
+  Memo *memos;              /* by op id: its last value in the current innermost loop */
+  int nest;                 /* counts those loops, to tell when a memo is stale */
 } CpuLowering;
 
 static inline Placement *placement(const CpuLowering *cpu, const Op *op) {
@@ -68,7 +78,13 @@ static inline Val scalar_of(const CpuLowering *cpu, const Op *op) {
   return cpu->em->scalars[op->id];
 }
 
+/* deepen.c */
+void deepen_dots(CpuLowering *cpu);
+
 /* plan.c */
+
+/* Whether an op is a tile that can be evaluated at any point from its operands alone. */
+bool is_fusible(const Op *op);
 
 /* Decides which tiles are stored, and which of those update a carried tile in place. */
 void plan_placements(CpuLowering *cpu);
@@ -123,6 +139,9 @@ Nest begin_nest(CpuLowering *cpu, Type type, int axis, int lanes, const Span *sp
 
 /* The same along the tile's vector axis. */
 Nest begin_whole_nest(CpuLowering *cpu, Type type);
+
+/* The same for a tile of rank 2, but with the rows innermost. */
+Nest begin_nest_across(CpuLowering *cpu, Type type);
 void end_nest(CpuLowering *cpu, const Nest *nest);
 
 /* Which lanes of the point are inside its tile; NULL if all are. */
@@ -171,23 +190,32 @@ typedef struct Transposer {
   const void *context;
 } Transposer;
 
-/* Reads the first `columns` columns of a tile along axis 0, and writes them in whole vectors along axis 1. */
-void visit_transposed(CpuLowering *cpu, Type type, int position, Val columns, const Transposer *transposer);
+/* Reads the first rows and columns of a tile along axis 0, and writes them in whole vectors along axis 1. */
+void visit_transposed(CpuLowering *cpu, Type type, int position, Val rows, Val columns,
+                      const Transposer *transposer);
 
 /* prefetch.c */
 
-/* Where a load's tile starts, now and next time, as rows of cache lines. All zeros if that is not known. */
+/* Where a memory op's tile starts, now and next time, as rows of cache lines. All zeros if that is not known,
+ * and `next` is NULL if the tile stays where it is. */
 typedef struct Lookahead {
   Val now, next, row_bytes;
+  Val has_next, is_last_trip;
   int axis; /* of the tile, along the rows */
-  int rows, row_lines;
+  int rows, row_lines, element_bytes;
 } Lookahead;
 
 /* The load that a tile is mainly computed from, or NULL. */
 const Op *first_load(const CpuLowering *cpu, const Op *tile);
 Lookahead look_ahead(CpuLowering *cpu, const Op *load);
-Val line_address(CpuLowering *cpu, const Lookahead *ahead, Val first, Val line);
+
 void prefetch(CpuLowering *cpu, Val address);
+
+/* Fetches a point's lanes from that row of the tile at `first`. */
+void prefetch_lanes(CpuLowering *cpu, const Lookahead *ahead, Val first, Val row, const Point *point);
+
+/* Whether a tile is a few long rows of a tensor, which are best read side by side. */
+bool reads_in_streams(const CpuLowering *cpu, const Op *tile);
 
 /* If a stored tile comes from a load, has the busiest later nest of its shape fetch the next one; or else, in
  * a loop, its own. */
@@ -197,10 +225,21 @@ void prefetch_at(CpuLowering *cpu, const Op *host, const Point *point);
 /* edges.c */
 void plan_edges(CpuLowering *cpu);
 
+/* The one store that all of a tile ends in, if its position is known at the tile's op; else NULL. */
+const Op *known_keeper(const CpuLowering *cpu, const Op *op);
+
 /* How much of a tile's axis, from its start, any store keeps. It may be negative. */
 Val kept_extent(CpuLowering *cpu, const Op *op, int axis);
 
+/* How much of a tile's axis, from its start, may hold anything but zeros; NULL if all. It may be negative. */
+Val nonzero_extent(CpuLowering *cpu, const Op *op, int axis);
+
 /* reduce.c and dot.c */
+
+Val combine(CpuLowering *cpu, Opcode combiner, kiln_type element, Val a, Val b);
+
+/* Combines the halves of a vector until it has that many lanes. */
+Val combine_lanes(CpuLowering *cpu, Opcode combiner, kiln_type element, Val vector, int lanes);
 
 /* Whether an op is a reduction that combines whole vectors. */
 bool reduces_lanes(const Op *op);

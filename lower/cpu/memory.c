@@ -150,7 +150,7 @@ static bool should_stream(CpuLowering *cpu, const Op *op, const Point *point, in
   return facts->huge && facts->aligned && point->lanes * bytes >= 16 &&
          op->type.shape[point->axis] * bytes >= 4 * CACHE_LINE &&
          (bytes << (int)min64(range_of(function, access_index(op, axis)).zeros, 4)) >= 16 &&
-         !(ir_block_effects(function, &function->body).reads >> facts->group & 1);
+         !(cpu->effects.reads >> facts->group & 1);
 }
 
 static void store_whole(CpuLowering *cpu, const Op *op, const Point *point, const Address *address,

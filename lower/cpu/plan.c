@@ -20,6 +20,7 @@ typedef struct Demand {
   bool repeated;   /* an element would be evaluated more than once */
   bool indexed;    /* a reader needs to address its elements */
   bool along_rows; /* a store will take it in vectors along its last axis */
+  bool is_left_operand; /* of a dot, which does too */
 } Demand;
 
 typedef struct Planner {
@@ -36,7 +37,7 @@ static bool is_plain_view(const Op *op) {
          (op->code == OP_RESHAPE && same_but_unit_axes(op->type, arg(op, 0)->type));
 }
 
-static bool is_fusible(const Op *op) {
+bool is_fusible(const Op *op) {
   return op->type.rank > 0 && (is_elementwise(op->code) || op_table[op->code].class == CLASS_VIEW ||
                                op->code == OP_ARANGE || op->code == OP_LOAD);
 }
@@ -92,7 +93,8 @@ static void add_reader(Planner *p, const Op *value, const Block *from, Demand re
                (int)max64(demand->depth, reader.depth),
                demand->repeated || reader.repeated || (demand->context && demand->context != reader.context),
                demand->indexed || reader.indexed,
-               demand->along_rows || reader.along_rows};
+               demand->along_rows || reader.along_rows,
+               demand->is_left_operand || reader.is_left_operand};
   placement(p->cpu, value)->last_read = demand->last;
 }
 
@@ -103,7 +105,8 @@ static Demand new_nest(Planner *p, int position) {
 static bool should_store(const Planner *p, const Op *op) {
   Demand demand = p->demands[op->id];
   if (demand.indexed || demand.depth > MAX_FUSED_DEPTH ||
-      (demand.along_rows && op->code == OP_PERMUTE && wants_transposing(p->cpu, op, false)))
+      ((demand.is_left_operand || (demand.along_rows && op->code == OP_PERMUTE)) &&
+       wants_transposing(p->cpu, op, false)))
     return true;
   if (op->code == OP_LOAD && p->next_write[access_facts(p->cpu->em->function, op)->group] <= demand.last)
     return true;
@@ -123,6 +126,7 @@ static void read_operands(Planner *p, const Op *op, Demand demand) {
     int unit = op->code == OP_STORE ? access_facts(p->cpu->em->function, op)->unit_axis : -1;
     reader.along_rows =
         is_elementwise(op->code) ? demand.along_rows : unit >= 0 && op->access.window_axis[unit] == 1;
+    reader.is_left_operand = op->code == OP_DOT && i == 0;
     add_reader(p, arg(op, i), op->block, reader);
   }
 }

@@ -21,14 +21,35 @@ const Op *first_load(const CpuLowering *cpu, const Op *tile) {
   return tile->code == OP_LOAD ? tile : NULL;
 }
 
-/* A scalar as it would be if `variable` were `step` greater. */
-static Val stepped(CpuLowering *cpu, const Op *op, const Op *variable, Val step, int *budget) {
-  if (variable ? op == variable : op->code == OP_PID && op->axis == 0)
-    return binary(cpu->em, LLVMAdd, scalar_of(cpu, op), step);
+/* What the loop's index and pid(0) will be next time. */
+typedef struct Future {
+  const Op *index; /* NULL outside a loop */
+  Val next_index, next_pid, exists, is_last_trip;
+} Future;
+
+static Future foresee(CpuLowering *cpu, const Op *loop) {
+  Emitter *em = cpu->em;
+  Val pid = cpu->arguments.pid[0], next_pid = binary_by(em, LLVMAdd, pid, 1);
+  Val has_program = compare(em, LLVMIntSLT, next_pid, cpu->arguments.slots[SLOT_PROGRAMS]);
+  if (!loop)
+    return (Future){.next_pid = next_pid, .exists = has_program};
+  const Op *index = loop->blocks[0]->parameters.items[0];
+  Val step = scalar_of(cpu, arg(loop, 2)), next = binary(em, LLVMAdd, scalar_of(cpu, index), step);
+  Val has_trip = binary(em, LLVMXor, compare(em, LLVMIntSLT, next, scalar_of(cpu, arg(loop, 1))),
+                        compare(em, LLVMIntSLT, step, const_i64(em, 0)));
+  return (Future){index, choose(em, has_trip, next, scalar_of(cpu, arg(loop, 0))),
+                  choose(em, has_trip, pid, next_pid), binary(em, LLVMOr, has_trip, has_program),
+                  LLVMBuildNot(em->builder, has_trip, "")};
+}
+
+/* A scalar as it will be then. */
+static Val stepped(CpuLowering *cpu, const Op *op, const Future *future, int *budget) {
+  if (op == future->index || (op->code == OP_PID && op->axis == 0))
+    return op == future->index ? future->next_index : future->next_pid;
   Val args[3] = {0};
   bool changes = false;
   for (int i = 0; is_elementwise(op->code) && i < op->args.count; i++) {
-    args[i] = --*budget < 0 ? scalar_of(cpu, arg(op, i)) : stepped(cpu, arg(op, i), variable, step, budget);
+    args[i] = --*budget < 0 ? scalar_of(cpu, arg(op, i)) : stepped(cpu, arg(op, i), future, budget);
     changes |= args[i] != scalar_of(cpu, arg(op, i));
   }
   return changes ? emit_op(cpu->em, op, args) : scalar_of(cpu, op);
@@ -39,12 +60,16 @@ Lookahead look_ahead(CpuLowering *cpu, const Op *load) {
   int unit = load ? access_facts(em->function, load)->unit_axis : -1;
   if (unit < 0 || load->access.gather_rank || load->type.rank > 2 || load->access.window_axis[unit] < 0)
     return (Lookahead){0};
-  const Op *loop = load->block->owner && load->block->owner->code == OP_FOR ? load->block->owner : NULL;
+  Future future =
+      foresee(cpu, load->block->owner && load->block->owner->code == OP_FOR ? load->block->owner : NULL);
   TensorArgument tensor = emit_tensor(em, &cpu->arguments, load->access.tensor);
   int bytes = bytes_of(load->type.element), along = load->access.window_axis[unit];
   Lookahead ahead = {.now = tensor.base,
                      .next = tensor.base,
                      .row_bytes = const_i64(em, 0),
+                     .has_next = future.exists,
+                     .is_last_trip = future.is_last_trip,
+                     .element_bytes = bytes,
                      .axis = along,
                      .rows = 1,
                      .row_lines = (int)ceil_div(load->type.shape[along] * bytes, CACHE_LINE)};
@@ -53,8 +78,7 @@ Lookahead look_ahead(CpuLowering *cpu, const Op *load) {
     int budget = MAX_SEARCHED_OPS;
     Val stride = binary_by(em, LLVMMul, tensor.strides[axis], bytes),
         now = scalar_of(cpu, access_index(load, axis));
-    Val next = stepped(cpu, access_index(load, axis), loop ? loop->blocks[0]->parameters.items[0] : NULL,
-                       loop ? scalar_of(cpu, arg(loop, 2)) : const_i64(em, 1), &budget);
+    Val next = stepped(cpu, access_index(load, axis), &future, &budget);
     moves |= next != now;
     ahead.now = advance_bytes(em, ahead.now, binary(em, LLVMMul, resize(em, now, 64), stride));
     ahead.next = advance_bytes(em, ahead.next, binary(em, LLVMMul, resize(em, next, 64), stride));
@@ -63,7 +87,8 @@ Lookahead look_ahead(CpuLowering *cpu, const Op *load) {
       ahead.rows = load->type.shape[load->access.window_axis[axis]];
     }
   }
-  return moves ? ahead : (Lookahead){0};
+  ahead.next = moves ? ahead.next : NULL;
+  return ahead;
 }
 
 void prefetch(CpuLowering *cpu, Val address) {
@@ -74,13 +99,13 @@ void prefetch(CpuLowering *cpu, Val address) {
       (Val[]){address, const_i32(em, FOR_READING), const_i32(em, SECOND_LEVEL), const_i32(em, DATA)});
 }
 
-Val line_address(CpuLowering *cpu, const Lookahead *ahead, Val first, Val line) {
+void prefetch_lanes(CpuLowering *cpu, const Lookahead *ahead, Val first, Val row, const Point *point) {
   Emitter *em = cpu->em;
-  Val row = binary(em, LLVMUDiv, line, const_i64(em, ahead->row_lines)),
-      within = binary(em, LLVMURem, line, const_i64(em, ahead->row_lines));
-  return advance_bytes(em, first,
-                       binary(em, LLVMAdd, binary(em, LLVMMul, row, ahead->row_bytes),
-                              binary_by(em, LLVMMul, within, CACHE_LINE)));
+  Val address = advance_bytes(em, first,
+                              binary(em, LLVMAdd, binary(em, LLVMMul, row, ahead->row_bytes),
+                                     binary_by(em, LLVMMul, point->at[ahead->axis], ahead->element_bytes)));
+  for (int offset = 0; offset < point->lanes * ahead->element_bytes; offset += CACHE_LINE)
+    prefetch(cpu, advance_bytes(em, address, const_i64(em, offset)));
 }
 
 /* The operations that a nest does on each element, up to a limit. */
@@ -90,6 +115,13 @@ static int fused_work(const CpuLowering *cpu, const Op *op, int *budget) {
     work += arg(op, i)->type.rank && !placement(cpu, arg(op, i))->stored ? fused_work(cpu, arg(op, i), budget)
                                                                          : 0;
   return work;
+}
+
+bool reads_in_streams(const CpuLowering *cpu, const Op *tile) {
+  const Op *load = first_load(cpu, tile);
+  return load && tile->type.rank == 2 && same_shape(load->type, tile->type) &&
+         tile->type.shape[0] >= STREAMS / 2 && tile->type.shape[0] <= 2 * STREAMS &&
+         tile->type.shape[1] * bytes_of(load->type.element) >= LONG_ROW_BYTES;
 }
 
 void plan_prefetch(CpuLowering *cpu, const Op *stored) {
@@ -103,20 +135,15 @@ void plan_prefetch(CpuLowering *cpu, const Op *stored) {
     host = work > most ? op : host;
     most = work > most ? work : most;
   }
-  if (host || (load && stored->block->owner && same_shape(load->type, stored->type)))
+  if (host || (load && stored->block->owner && same_shape(load->type, stored->type) &&
+               !reads_in_streams(cpu, stored)))
     placement(cpu, host ? host : stored)->prefetches = load;
 }
 
 void prefetch_at(CpuLowering *cpu, const Op *host, const Point *point) {
-  Emitter *em = cpu->em;
   const Op *load = placement(cpu, host)->prefetches;
   Lookahead ahead = look_ahead(cpu, load);
-  if (!ahead.next || ahead.axis != point->axis)
-    return;
-  int bytes = bytes_of(load->type.element);
-  Val address = advance_bytes(em, ahead.next, binary_by(em, LLVMMul, point->at[ahead.axis], bytes));
-  if (load->type.rank == 2)
-    address = advance_bytes(em, address, binary(em, LLVMMul, point->at[1 - ahead.axis], ahead.row_bytes));
-  for (int offset = 0; offset < point->lanes * bytes; offset += CACHE_LINE)
-    prefetch(cpu, advance_bytes(em, address, const_i64(em, offset)));
+  if (ahead.next && ahead.axis == point->axis)
+    prefetch_lanes(cpu, &ahead, ahead.next,
+                   load->type.rank == 2 ? point->at[1 - ahead.axis] : const_i64(cpu->em, 0), point);
 }

@@ -1,8 +1,6 @@
 /* One program as a function: its blocks in order, and the values that control flow carries. */
 #include "lower/cpu/lowering.h"
 
-#include "ir/estimate.h"
-
 static void lower_block(CpuLowering *cpu, const Block *block);
 
 static void assign(CpuLowering *cpu, const Op *result, const Op *value) {
@@ -147,27 +145,28 @@ static void begin_entry(CpuLowering *cpu, const char *symbol) {
   for (int slot = 0; slot < slot_count; slot++)
     cpu->arguments.slots[slot] =
         load_aligned(em, i64, advance(em, i64, LLVMGetParam(entry, 0), const_i64(em, slot)), 8);
+  cpu->prologue = LLVMGetInsertBlock(em->builder);
+  LLVMBasicBlockRef body = LLVMAppendBasicBlockInContext(em->context, entry, "");
+  LLVMBuildBr(em->builder, body);
+  LLVMPositionBuilderAtEnd(em->builder, body);
 }
 
 int64_t cpu_lower(Emitter *em, const CpuMachine *machine, const char *symbol) {
+  CpuLowering cpu = {.em = em,
+                     .machine = machine,
+                     .effects = ir_block_effects(em->function, &em->function->body),
+                     .scratch_bytes = SCRATCH_MARGIN,
+                     .shelf_bytes_left = SHELF_BYTES};
+  deepen_dots(&cpu);
   int op_count = em->function->op_count;
   em->converts_f16 = machine->converts_f16;
   em->scalars = NEW_ARRAY(em->arena, Val, op_count);
-  CpuLowering cpu = {.em = em,
-                     .machine = machine,
-                     .variables = NEW_ARRAY(em->arena, Val, op_count),
-                     .scratch_bytes = SCRATCH_MARGIN,
-                     .memos = NEW_ARRAY(em->arena, Memo, op_count)};
+  cpu.variables = NEW_ARRAY(em->arena, Val, op_count);
+  cpu.memos = NEW_ARRAY(em->arena, Memo, op_count);
   plan_placements(&cpu);
   plan_edges(&cpu);
   begin_entry(&cpu, symbol);
   lower_block(&cpu, &em->function->body);
   LLVMBuildRetVoid(em->builder);
   return cpu.regions.count ? cpu.scratch_bytes + SCRATCH_MARGIN : 0;
-}
-
-double cpu_program_cycles(const CpuMachine *machine, const Workload *work) {
-  double lanes = machine->vector_bytes / 4.0;
-  double dots = work->multiply_adds / (2 * lanes) + (work->dot_operands + 2 * work->dot_results) / lanes;
-  return dots + work->arithmetic / (2 * lanes) + work->accessed_bytes / 8 + 20 * work->trips + 50;
 }

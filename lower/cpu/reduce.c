@@ -1,12 +1,12 @@
 /* Reductions and scans. */
 #include "lower/cpu/lowering.h"
 
-static Val combine(CpuLowering *cpu, Opcode combiner, kiln_type element, Val a, Val b) {
+Val combine(CpuLowering *cpu, Opcode combiner, kiln_type element, Val a, Val b) {
   return emit_elementwise(cpu->em, combiner, element, element, 2, (Val[]){a, b});
 }
 
-static Val combine_lanes(CpuLowering *cpu, Opcode combiner, kiln_type element, Val vector) {
-  for (int half = lanes_of(vector) / 2; half >= 1; half /= 2) {
+Val combine_lanes(CpuLowering *cpu, Opcode combiner, kiln_type element, Val vector, int lanes) {
+  for (int half = lanes_of(vector) / 2; half >= lanes; half /= 2) {
     int picks[2][32] = {0};
     for (int i = 0; i < half; i++) {
       picks[0][i] = i;
@@ -71,7 +71,7 @@ static void reduce_along_lanes(CpuLowering *cpu, const Op *op, const Buffer *res
   set_variable(em, partial, combine(cpu, combiner, combined, get_variable(em, partial), values));
   end_nest(cpu, &row);
   point = reduced_point(op, rows.point);
-  Val total = combine_lanes(cpu, combiner, combined, get_variable(em, partial));
+  Val total = combine_lanes(cpu, combiner, combined, get_variable(em, partial), 1);
   write_buffer(cpu, result, &point, by_keys ? to_key(em, combiner, element, total, true) : total);
   end_nest(cpu, &rows);
 }

@@ -56,15 +56,19 @@ static void transpose_block(Emitter *em, Val *vectors, int side) {
 
 /* A strip of columns is evaluated into a small buffer, each along its length, so the tile's code stands once.
  */
-void visit_transposed(CpuLowering *cpu, Type type, int position, Val columns, const Transposer *transposer) {
+void visit_transposed(CpuLowering *cpu, Type type, int position, Val rows, Val columns,
+                      const Transposer *transposer) {
   Emitter *em = cpu->em;
   int height = type.shape[0], side = (int)min64(vector_lanes(cpu, type.shape[1]), vector_lanes(cpu, height));
   Buffer strip = temporary_buffer(cpu, (Type){type.element, 2, {side, height}}, position, position);
   Loop strips = begin_range(em, const_i64(em, 0), columns, side);
 
   Span spans[2] = {
-      {const_i64(em, 0), signed_min(em, const_i64(em, side), binary(em, LLVMSub, columns, strips.index))}};
+      {const_i64(em, 0), signed_min(em, const_i64(em, side), binary(em, LLVMSub, columns, strips.index))},
+      {const_i64(em, 0), rows}};
   Nest nest = begin_nest(cpu, strip.type, 1, vector_lanes(cpu, height), spans);
+  if (height % nest.point.lanes == 0)
+    nest.point.count = NULL;
   Point source = {{nest.point.at[1], binary(em, LLVMAdd, strips.index, nest.point.at[0])},
                   0,
                   nest.point.lanes,
@@ -72,7 +76,7 @@ void visit_transposed(CpuLowering *cpu, Type type, int position, Val columns, co
   write_buffer(cpu, &strip, &nest.point, transposer->read(transposer->context, &source));
   end_nest(cpu, &nest);
 
-  Loop blocks = begin_range(em, const_i64(em, 0), const_i64(em, height), side);
+  Loop blocks = begin_range(em, const_i64(em, 0), rows, side);
   Val vectors[MAX_SIDE];
   for (int i = 0; i < side; i++)
     vectors[i] = read_buffer(cpu, &strip, &(Point){{const_i64(em, i), blocks.index}, 1, side, NULL});

@@ -90,7 +90,10 @@ typedef struct CpuCompiler {
 static int propose(const Compiler *compiler, const Function *function, const int64_t *slots,
                    Proposal *proposals) {
   Workload work = ir_estimate(function, slots);
-  double waves = ceil(work.programs / omp_get_max_threads());
+  double each = work.programs / omp_get_max_threads();
+  double waves = each <= 1 || work.kept[0] * work.kept[1] == 1
+                     ? ceil(each)
+                     : (each + ceil(each)) / 2; /* edge tiles end early */
   proposals[0] =
       (Proposal){.cost = waves * cpu_program_cycles(&((const CpuCompiler *)compiler)->machine, &work)};
   return 1;

@@ -10,6 +10,7 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <string.h>
 
 enum {
   CYCLES_PER_THREAD = 16000, /* less work than this does not pay for waking a thread */
@@ -27,6 +28,7 @@ typedef struct Share {
 typedef struct Job {
   const CpuKernel *kernel;
   const kiln_slot *slots;
+  const kiln_slot *later_slots; /* for each of a thread's programs but its first */
   char *workspace;
   size_t part_bytes;
   int threads;
@@ -38,9 +40,9 @@ static Share *share_of(const Job *job, int thread) {
   return (Share *)(job->workspace + (size_t)thread * job->part_bytes);
 }
 
-static void run_programs(const Job *job, int thread, uint64_t first, uint64_t end) {
+static void run_programs(const Job *job, int thread, const kiln_slot **slots, uint64_t first, uint64_t end) {
   kiln_program *entry = job->kernel->entry;
-  const kiln_slot *arguments = job->slots + job->kernel->first_slot;
+
   void *scratch = (char *)share_of(job, thread) + SHARE_BYTES;
   int64_t count0 = job->slots[SLOT_PROGRAMS].i;
   int64_t count1 = job->slots[SLOT_PROGRAMS + 1].i;
@@ -48,7 +50,8 @@ static void run_programs(const Job *job, int thread, uint64_t first, uint64_t en
   int64_t pid1 = (int64_t)first / count0 % count1;
   int64_t pid2 = (int64_t)first / count0 / count1;
   for (uint64_t program = first; program < end; program++) {
-    entry(arguments, scratch, pid0, pid1, pid2);
+    entry(*slots + job->kernel->first_slot, scratch, pid0, pid1, pid2);
+    *slots = job->later_slots;
     if (++pid0 < count0)
       continue;
     pid0 = 0;
@@ -70,12 +73,14 @@ static void fence_stores(void) {
 static void work(Job *job, int thread) {
   atomic_load_explicit(&job->handovers, memory_order_acquire);
   FloatMode mode = float_mode_enter();
+  const kiln_slot *slots = job->slots;
   for (int i = 0; i < job->threads; i++) {
     Share *share = share_of(job, (thread + i) % job->threads);
     while (atomic_load_explicit(&share->next, memory_order_relaxed) < share->end) {
       uint64_t first = atomic_fetch_add_explicit(&share->next, job->chunk, memory_order_relaxed);
       if (first < share->end)
-        run_programs(job, thread, first, first + job->chunk < share->end ? first + job->chunk : share->end);
+        run_programs(job, thread, &slots, first,
+                     first + job->chunk < share->end ? first + job->chunk : share->end);
     }
   }
   fence_stores();
@@ -139,8 +144,12 @@ static kiln_status reserve(Workspace *workspace, size_t size) {
 
 kiln_status grid_run(const CpuKernel *kernel, const kiln_slot *slots, Workspace *workspace) {
   int64_t programs = slots[SLOT_PROGRAMS].i * slots[SLOT_PROGRAMS + 1].i * slots[SLOT_PROGRAMS + 2].i;
+  kiln_slot later_slots[MAX_SLOTS];
+  memcpy(later_slots, slots, (size_t)kernel->slot_count * sizeof *slots);
+  later_slots[SLOT_CONTINUES].i = 1;
   Job job = {.kernel = kernel,
              .slots = slots,
+             .later_slots = later_slots,
              .part_bytes = (size_t)round_up(SHARE_BYTES + (int64_t)kernel->scratch_bytes, 4096),
              .threads = threads_worth_waking(programs, kernel->program_work)};
   TRY(reserve(workspace, (size_t)job.threads * job.part_bytes));
@@ -150,7 +159,7 @@ kiln_status grid_run(const CpuKernel *kernel, const kiln_slot *slots, Workspace 
     return KILN_OK;
   }
   FloatMode mode = float_mode_enter();
-  run_programs(&job, 0, 0, (uint64_t)programs);
+  run_programs(&job, 0, &slots, 0, (uint64_t)programs);
   fence_stores();
   float_mode_leave(mode);
   return KILN_OK;

@@ -6,7 +6,7 @@
 
 typedef struct CpuKernel {
   kiln_program *entry;
-  int first_slot, program_work; /* as in kiln_code */
+  int slot_count, first_slot, program_work; /* as in kiln_code */
   size_t scratch_bytes;
 } CpuKernel;
 

@@ -26,7 +26,8 @@ static kiln_status load(void *state, const kiln_code *code, void **result) {
   Loaded *loaded = malloc(sizeof *loaded);
   if (!loaded)
     return out_of_host_memory();
-  *loaded = (Loaded){.kernel = {code->function, code->first_slot, code->program_work, code->scratch_bytes}};
+  *loaded = (Loaded){.kernel = {code->function, code->slot_count, code->first_slot, code->program_work,
+                                code->scratch_bytes}};
   kiln_status status = code->format == KILN_FORMAT_OBJECT
                            ? object_load(code, &loaded->object, &loaded->kernel.entry)
                            : KILN_OK;
@@ -98,6 +99,7 @@ static kiln_status open_device(int index, kiln_server *server, Compiler **compil
 
 const Target cpu_target = {.runtime = "cpu",
                            .type = "cpu",
+                           .is_predictable = true,
                            .dlpack_device = kDLCPU,
                            .describe = describe,
                            .open = open_device,

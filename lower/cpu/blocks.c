@@ -1,0 +1,232 @@
+/* The register-blocked micro-kernel, and the loops around it. While it multiplies, it prefetches the next
+ * rows of A, the next trip's B and, on the last trip, where the results go, so that nothing else waits for
+ * memory. */
+#include "lower/cpu/dot.h"
+
+#include "base/bits.h"
+
+enum { MAX_FETCHED_ROWS = 8 };
+
+typedef struct Blocks {
+  const Dot *dot;
+  int count; /* of blocks of rows, which differ in height by one at most */
+  Panels panels;
+  Lookahead ahead[2], output;
+  Val number, row; /* of the current block */
+  Buffer a;        /* its rows */
+} Blocks;
+
+static Point block_point(const Blocks *blocks, Val column, int i, int j) {
+  const Dot *dot = blocks->dot;
+  Emitter *em = dot->cpu->em;
+  return (Point){{binary_by(em, LLVMAdd, blocks->row, i), binary_by(em, LLVMAdd, column, j * dot->lanes)},
+                 dot->lanes > 1 ? 1 : -1,
+                 dot->lanes,
+                 NULL};
+}
+
+/* Rows of a tensor that one call of the micro-kernel fetches, a little with each step. */
+typedef struct Fetch {
+  Val is_wanted, first, row_bytes;
+  int rows, length; /* the latter in bytes */
+} Fetch;
+
+typedef struct Fetches {
+  Fetch items[3];
+  int count;
+} Fetches;
+
+/* Adds part number `part` of `parts`, of that many rows from `first`. `is_wanted` may be NULL. */
+static void add_fetch(CpuLowering *cpu, Fetches *fetches, const Lookahead *ahead, Val first, Val is_wanted,
+                      int rows, Val part, int64_t parts) {
+  Emitter *em = cpu->em;
+  int share = (int)min64(ceil_div(rows, parts), MAX_FETCHED_ROWS);
+  Val row = binary_by(em, LLVMMul, part, share);
+  is_wanted = both(em, is_wanted, compare(em, LLVMIntSLT, row, const_i64(em, rows)));
+  first = advance_bytes(em, first, binary(em, LLVMMul, row, ahead->row_bytes));
+  fetches->items[fetches->count++] =
+      (Fetch){is_wanted, first, ahead->row_bytes, share, ahead->row_lines * CACHE_LINE};
+}
+
+static Fetches plan_fetches(const Blocks *blocks, Val column) {
+  const Dot *dot = blocks->dot;
+  CpuLowering *cpu = dot->cpu;
+  Emitter *em = cpu->em;
+  int64_t panels = ceil_div(dot->columns, panel_width(dot)), calls = panels * blocks->count;
+  Val panel = binary_by(em, LLVMLShr, column, ceil_log2(panel_width(dot)));
+  Val call = binary(em, LLVMAdd, panel, binary_by(em, LLVMMul, blocks->number, panels));
+  const Lookahead *a = &blocks->ahead[0], *b = &blocks->ahead[1], *c = &blocks->output;
+  Fetches fetches = {0};
+  if (a->next && a->rows == dot->rows && a->axis == 1) {
+    Val next_row = binary_by(em, LLVMAdd, blocks->row, dot->block_rows),
+        is_here = compare(em, LLVMIntSLT, next_row, dot->kept_rows);
+    Val first =
+        choose(em, is_here, advance_bytes(em, a->now, binary(em, LLVMMul, next_row, a->row_bytes)), a->next);
+    add_fetch(cpu, &fetches, a, first, binary(em, LLVMOr, is_here, a->has_next), dot->block_rows, panel,
+              panels);
+  } else if (a->next) {
+    add_fetch(cpu, &fetches, a, a->next, a->has_next, a->rows, call, calls);
+  }
+  if (b->next) {
+    Lookahead next = *b;
+    Val is_reused = blocks->panels.is_reused;
+    if (is_reused && dot->unit) { /* which has no load ports to spare for what is contiguous */
+      next.has_next = both(em, next.has_next, LLVMBuildNot(em->builder, is_reused, ""));
+    } else if (is_reused) {
+      next.next = choose(em, is_reused, blocks->panels.next, b->next);
+      next.row_bytes = choose(em, is_reused, const_i64(em, b->row_lines * CACHE_LINE), b->row_bytes);
+    }
+    add_fetch(cpu, &fetches, &next, next.next, next.has_next, b->rows, call, calls);
+  }
+  if (c->now)
+    add_fetch(cpu, &fetches, c, c->now, c->is_last_trip ? c->is_last_trip : a->is_last_trip, c->rows, call,
+              calls);
+  return fetches;
+}
+
+/* The share of the `steps` words from word `k` on. */
+static void fetch_along(const Dot *dot, const Fetches *fetches, Val k, int steps) {
+  Emitter *em = dot->cpu->em;
+  for (const Fetch *fetch = fetches->items; fetch < fetches->items + fetches->count; fetch++) {
+    Branch branch = begin_if(em, fetch->is_wanted);
+    int64_t word_bytes = ceil_div(fetch->length, dot->words);
+    Val address = advance_bytes(em, fetch->first, binary_by(em, LLVMMul, k, word_bytes));
+    for (int row = 0; row < fetch->rows; row++, address = advance_bytes(em, address, fetch->row_bytes))
+      for (int offset = 0; offset < min64(word_bytes * steps, 2 * CACHE_LINE); offset += CACHE_LINE)
+        prefetch(dot->cpu, advance_bytes(em, address, const_i64(em, offset)));
+    end_if(em, branch);
+  }
+}
+
+static void micro_kernel(const Blocks *blocks, Val column, int rows, int vectors) {
+  const Dot *dot = blocks->dot;
+  CpuLowering *cpu = dot->cpu;
+  Emitter *em = cpu->em;
+  LLVMTypeRef scalar = element_type(em, dot->word), vector = lanes_type(scalar, dot->lanes);
+  Val sums[MAX_BLOCK_ROWS][MAX_BLOCK_VECTORS];
+  for (int i = 0; i < rows; i++) {
+    for (int j = 0; j < vectors; j++) {
+      Point point = block_point(blocks, column, i, j);
+      sums[i][j] = new_variable_with(em, first_sums(dot, &point));
+    }
+  }
+
+  bool is_main = rows == dot->block_rows && vectors == dot->block_vectors;
+  int steps = rows * vectors * dot->group > 12 ? 2 : 4;
+
+  steps = is_main && dot->granule / dot->group % steps == 0 ? steps : 1;
+  Val panel = panel_address(dot, blocks->panels.address, const_i64(em, 0), column);
+  Fetches fetches = is_main ? plan_fetches(blocks, column) : (Fetches){0};
+  Loop loop = begin_range(em, const_i64(em, 0), kept_words(dot), steps);
+  fetch_along(dot, &fetches, loop.index, steps);
+  for (int step = 0; step < steps; step++) {
+    Val k = binary_by(em, LLVMAdd, loop.index, step);
+    Val b[MAX_BLOCK_VECTORS],
+        panel_row = advance(em, scalar, panel, binary_by(em, LLVMMul, k, panel_width(dot)));
+    for (int j = 0; j < vectors; j++)
+      b[j] = load_aligned(em, vector, advance(em, vector, panel_row, const_i64(em, j)), bytes_of(dot->word));
+    for (int i = 0; i < rows; i++) {
+      Val a =
+          splat(em, read_buffer(cpu, &blocks->a, &(Point){{const_i64(em, i), k}, -1, 1, NULL}), dot->lanes);
+      for (int j = 0; j < vectors; j++)
+        set_variable(em, sums[i][j], multiply_add(dot, a, b[j], get_variable(em, sums[i][j])));
+    }
+  }
+  end_loop(em, loop);
+
+  for (int i = 0; i < rows; i++) {
+    for (int j = 0; j < vectors; j++) {
+      Point point = block_point(blocks, column, i, j);
+      write_buffer(cpu, &dot->result, &point, get_variable(em, sums[i][j]));
+    }
+  }
+}
+
+/* Four registers hold the sums, two a piece of A, and two a piece of B. */
+static void unit_kernel(const Blocks *blocks, Val column) {
+  enum { SIDE = MATRIX_UNIT_SIDE, FIRST_A = 4, FIRST_B = 6, WORD = 4 };
+  const Dot *dot = blocks->dot;
+  CpuLowering *cpu = dot->cpu;
+  Emitter *em = cpu->em;
+  Point sums[4];
+  for (int tile = 0; tile < 4; tile++) {
+    sums[tile] = block_point(blocks, column, tile / 2 * SIDE, tile % 2);
+    dot->unit->move(em, tile, buffer_address(cpu, &dot->start, sums[tile].at), dot->start.strides[0] * WORD,
+                    TILE_STREAM);
+  }
+  Fetches fetches = plan_fetches(blocks, column);
+  Loop k = begin_range(em, const_i64(em, 0), kept_words(dot), SIDE);
+  fetch_along(dot, &fetches, k.index, SIDE);
+  for (int tile = 0; tile < 4; tile++) {
+    int i = tile / 2, j = tile % 2;
+    if (j == 0)
+      dot->unit->move(em, FIRST_A + i,
+                      buffer_address(cpu, &blocks->a, (Val[KILN_MAX_RANK]){const_i64(em, i * SIDE), k.index}),
+                      blocks->a.strides[0] * WORD, TILE_LOAD);
+    if (i == 0)
+      dot->unit->move(
+          em, FIRST_B + j,
+          panel_address(dot, blocks->panels.address, k.index, binary_by(em, LLVMAdd, column, j * SIDE)),
+          panel_width(dot) * WORD, TILE_STREAM);
+    dot->unit->multiply(em, dot->packed, tile, FIRST_A + i, FIRST_B + j);
+  }
+  end_loop(em, k);
+  for (int tile = 0; tile < 4; tile++)
+    dot->unit->move(em, tile, buffer_address(cpu, &dot->result, sums[tile].at), dot->result.strides[0] * WORD,
+                    TILE_STORE);
+}
+
+static void multiply_rows(const Blocks *blocks, int rows) {
+  const Dot *dot = blocks->dot;
+  Emitter *em = dot->cpu->em;
+  int vectors = (int)ceil_div(dot->columns, dot->lanes), spare = vectors % dot->block_vectors;
+  Val whole = const_i64(em, (vectors - spare) * dot->lanes);
+  if (vectors > spare) {
+    Loop panel =
+        begin_range(em, const_i64(em, 0), signed_min(em, whole, dot->kept_columns), panel_width(dot));
+
+    if (dot->unit)
+      unit_kernel(blocks, panel.index);
+    else
+      micro_kernel(blocks, panel.index, rows, dot->block_vectors);
+    end_loop(em, panel);
+  }
+  if (spare) {
+    Branch is_kept = begin_if(em, compare(em, LLVMIntSLT, whole, dot->kept_columns));
+    micro_kernel(blocks, whole, rows, spare);
+    end_if(em, is_kept);
+  }
+}
+
+void multiply_blocks(const Dot *dot) {
+  CpuLowering *cpu = dot->cpu;
+  Emitter *em = cpu->em;
+  int height = dot->block_rows, position = placement(cpu, dot->op)->position;
+  Buffer spare = temporary_buffer(cpu, (Type){dot->word, 2, {height, dot->words}}, position, position);
+  Blocks blocks = {.dot = dot, .count = (int)ceil_div(dot->rows, height), .panels = find_panels(dot)};
+  for (int side = 0; side < 2; side++)
+    blocks.ahead[side] = look_ahead_of(dot, side);
+  blocks.output = look_ahead(cpu, known_keeper(cpu, dot->op));
+  int tall = dot->rows - blocks.count * (height - 1);
+  if (dot->unit)
+    dot->unit->begin(em);
+  Loop loop = begin_range(em, const_i64(em, 0), const_i64(em, blocks.count), 1);
+  blocks.number = loop.index;
+  blocks.row = binary(em, LLVMAdd, binary_by(em, LLVMMul, loop.index, height - 1),
+                      signed_min(em, loop.index, const_i64(em, tall)));
+  if (loop.head)
+    continue_if(em, loop, compare(em, LLVMIntSLT, blocks.row, dot->kept_rows));
+  Val is_tall = tall < blocks.count ? compare(em, LLVMIntSLT, loop.index, const_i64(em, tall)) : NULL;
+  blocks.a = pack_rows(dot, &spare, blocks.row,
+                       choose(em, is_tall, const_i64(em, height), const_i64(em, height - 1)));
+  Branch branch = begin_if(em, is_tall);
+  multiply_rows(&blocks, height);
+  if (is_tall) {
+    begin_else(em, &branch);
+    multiply_rows(&blocks, height - 1);
+  }
+  end_if(em, branch);
+  end_loop(em, loop);
+  if (dot->unit)
+    dot->unit->end(em);
+}
