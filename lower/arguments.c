@@ -39,7 +39,8 @@ Val emit_scalar(Emitter *em, const Arguments *arguments, const Op *op) {
   return emit_op(em, op, args);
 }
 
-Val emit_for_trips(Emitter *em, const Op *loop) {
+/* The count is an i32 if that is sure to hold it with room to spare. */
+static Val emit_for_trips(Emitter *em, const Op *loop) {
   Val trips = emit_trip_count(em, em->scalars[arg(loop, 0)->id], em->scalars[arg(loop, 1)->id],
                               em->scalars[arg(loop, 2)->id]);
   if (is_between(em->function, arg(loop, 0), -(1 << 29), 1 << 30) &&
@@ -49,7 +50,7 @@ Val emit_for_trips(Emitter *em, const Op *loop) {
   return call_overloaded(em, "llvm.umin", 2, (Val[]){trips, const_i64(em, INT64_C(1) << 62)});
 }
 
-void set_for_index(Emitter *em, const Op *loop, Val trip) {
+static void set_for_index(Emitter *em, const Op *loop, Val trip) {
   Val distance = binary(em, LLVMMul, resize(em, trip, 64), em->scalars[arg(loop, 2)->id]);
   em->scalars[loop->blocks[0]->parameters.items[0]->id] =
       binary(em, LLVMAdd, em->scalars[arg(loop, 0)->id], distance);

@@ -182,12 +182,6 @@ Val emit_scalar(Emitter *em, const Arguments *arguments, const Op *op);
 /* Opens a FOR of the kernel, and gives its index a value. The loop's own index counts the trips. */
 Loop begin_for(Emitter *em, const Op *loop);
 
-/* How often a FOR of the kernel runs. The count is an i32 if that is sure to hold it with room to spare. */
-Val emit_for_trips(Emitter *em, const Op *loop);
-
-/* Sets the index of a FOR to what it is on that trip. */
-void set_for_index(Emitter *em, const Op *loop, Val trip);
-
 /* One element's atomic op, which returns the old value. `scope` is LLVM's name for who must see it as atomic.
  */
 Val emit_atomic(Emitter *em, const Op *op, Val pointer, const Val *values, const char *scope);

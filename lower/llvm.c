@@ -163,7 +163,7 @@ kiln_status llvm_compile(const LlvmTarget *target, Function *function, Lowering 
   if (*bytes)
     memcpy(*bytes, job.bytes, job.size);
   else if (status == KILN_OK)
-    status = fail(KILN_ERROR_MEMORY, "out of host memory");
+    status = out_of_host_memory();
   close_job(&job);
   arena_free(&own);
   return status;

@@ -195,7 +195,7 @@ void compute_tile(CpuLowering *cpu, const Op *op) {
   end_nest(cpu, &nest);
 }
 
-bool is_stored_in(CpuLowering *cpu, const Op *op, const Buffer *buffer) {
+static bool is_stored_in(CpuLowering *cpu, const Op *op, const Buffer *buffer) {
   return placement(cpu, op)->stored && buffer_of(cpu, op).offset == buffer->offset;
 }
 

@@ -147,10 +147,6 @@ void end_nest(CpuLowering *cpu, const Nest *nest);
 /* Which lanes of the point are inside its tile; NULL if all are. */
 Val active_lanes(CpuLowering *cpu, const Point *point);
 
-/* Opens a loop over the true lanes of a mask, whose index is the lane. */
-Loop begin_lanes(CpuLowering *cpu, Val mask, Val *lane);
-Val lane_of(CpuLowering *cpu, Val vector, Val lane);
-
 /* Loads lanes from a vector of addresses, or stores them. The mask may be NULL. */
 Val gather(CpuLowering *cpu, Val addresses, Val mask, Val fill, kiln_type element);
 void scatter(CpuLowering *cpu, Val addresses, Val mask, Val values, kiln_type element);
@@ -162,8 +158,6 @@ Val evaluate(CpuLowering *cpu, const Op *op, const Point *point);
 
 /* A scalar that is loaded, or is the one element of a tile. */
 Val compute_scalar(CpuLowering *cpu, const Op *op);
-
-bool is_stored_in(CpuLowering *cpu, const Op *op, const Buffer *buffer);
 
 /* Fills the buffer of a stored tile: at one point, or all of it. */
 Val compute_and_store(CpuLowering *cpu, const Op *op, const Point *point);

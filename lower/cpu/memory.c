@@ -91,6 +91,13 @@ static bool has_masked_form(const CpuLowering *cpu, const Op *op, const Address 
   return is_contiguous(cpu, op, address) && narrowest && bytes_of(op->type.element) >= narrowest;
 }
 
+/* When LLVM splits a masked load for AVX2 and finds that one half has no true lane, it may load all of that
+ * half. So each lane is made to depend on something that is never true. */
+static Val obscured(CpuLowering *cpu, Val mask) {
+  Emitter *em = cpu->em;
+  return binary(em, LLVMOr, mask, compare(em, LLVMIntSLT, cpu->arguments.pid[0], const_i64(em, 0)));
+}
+
 static Val load_edge(CpuLowering *cpu, const Op *op, const Point *point, const Address *address) {
   Emitter *em = cpu->em;
   kiln_type element = op->type.element;
@@ -101,7 +108,7 @@ static Val load_edge(CpuLowering *cpu, const Op *op, const Point *point, const A
   return from_memory(em,
                      call_intrinsic(em, "llvm.masked.load", 2,
                                     (LLVMTypeRef[]){LLVMTypeOf(fill), LLVMTypeOf(address->first)}, 3,
-                                    (Val[]){address->first, mask, fill}),
+                                    (Val[]){address->first, obscured(cpu, mask), fill}),
                      element);
 }
 

@@ -52,7 +52,8 @@ Val active_lanes(CpuLowering *cpu, const Point *point) {
              : NULL;
 }
 
-Loop begin_lanes(CpuLowering *cpu, Val mask, Val *lane) {
+/* Opens a loop over the true lanes of a mask, whose index is the lane. */
+static Loop begin_lanes(CpuLowering *cpu, Val mask, Val *lane) {
   Emitter *em = cpu->em;
   Val remaining =
       new_variable_with(em, LLVMBuildZExt(em->builder, reinterpret(em, mask, int_type(em, lanes_of(mask))),
@@ -65,7 +66,7 @@ Loop begin_lanes(CpuLowering *cpu, Val mask, Val *lane) {
   return loop;
 }
 
-Val lane_of(CpuLowering *cpu, Val vector, Val lane) {
+static Val lane_of(CpuLowering *cpu, Val vector, Val lane) {
   return lanes_of(vector) == 1 ? vector : LLVMBuildExtractElement(cpu->em->builder, vector, lane, "");
 }
 

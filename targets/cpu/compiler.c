@@ -199,7 +199,7 @@ static void describe(void *context) {
 static kiln_status create(const char *target, bool runs_here, Compiler **compiler) {
   CpuCompiler *cpu = calloc(1, sizeof *cpu);
   if (!cpu)
-    return fail(KILN_ERROR_MEMORY, "out of host memory");
+    return out_of_host_memory();
   const char *held = getenv("KILN_CPU_TARGET");
   cpu->name = strcmp(target, "host") == 0 && held && *held ? held : target;
   cpu->runs_here = runs_here;
