@@ -9,14 +9,14 @@ extern const char activations_text[];
 
 DEFINE_UNARY(activations_text, relu, SAME, KIND_NUMBER)
 FORWARD(sigmoid)
-FORWARD(log_sigmoid)
+FORWARD(logsigmoid)
 FORWARD(silu)
 FORWARD(gelu)
 FORWARD(gelu_tanh)
 
 BACKWARD(relu_backward, y)
 BACKWARD(sigmoid_backward, y)
-BACKWARD(log_sigmoid_backward, x)
+BACKWARD(logsigmoid_backward, x)
 BACKWARD(gelu_backward, x)
 BACKWARD(gelu_tanh_backward, x)
 
@@ -46,10 +46,10 @@ kiln_tensor *kiln_prelu(kiln_tensor *x, kiln_tensor *weight) {
   return op_end(&op, op_elementwise(&op, &leaky_relu, TENSORS(x, weight)));
 }
 
-kiln_tensor *kiln_hard_sigmoid(kiln_tensor *x, double alpha, double beta) {
-  static Elementwise rule = ELEMENTWISE(activations_text, hard_sigmoid, REAL, KIND_ANY);
+kiln_tensor *kiln_hardsigmoid(kiln_tensor *x, double alpha, double beta) {
+  static Elementwise rule = ELEMENTWISE(activations_text, hardsigmoid, REAL, KIND_ANY);
   OpCall op;
-  if (!op_begin(&op, "hard_sigmoid", TENSORS(x), NO_TENSORS))
+  if (!op_begin(&op, "hardsigmoid", TENSORS(x), NO_TENSORS))
     return op_end(&op, NULL);
   return op_end(&op, op_elementwise(&op, &rule, TENSORS(x, kiln_scalar(alpha), kiln_scalar(beta))));
 }

@@ -11,8 +11,7 @@ extern "C" {
 
 /* A trial is one case with one element type, one layout of its inputs and one mode of fusion. */
 typedef enum kiln_conformance_level {
-  KILN_CONFORMANCE_STANDARD, /* every case with each of its types, both fused and unfused; layouts take turns
-                              */
+  KILN_CONFORMANCE_STANDARD, /* every case with each of its types, fused and unfused; layouts take turns */
   KILN_CONFORMANCE_QUICK,    /* every case once; types, layouts and modes take turns */
   KILN_CONFORMANCE_FULL,     /* every case with every combination */
 } kiln_conformance_level;

@@ -4,7 +4,7 @@
  * - It keeps no pointer that it is given, and takes over none of the caller's references.
  * - If it takes a client, any thread may call it at any time, except over KILN_CHANNEL_DIRECT.
  * - If it returns a status other than KILN_OK, kiln_error_message has the reason, and any object that it
- *   would have given is NULL.
+ *   would have given is NULL. Tensors differ: see <kiln/tensor.h>.
  *
  * An array comes before its count, and results come last. A struct that starts with `size` may gain fields at
  * its end: set `size` to its sizeof, and what you do not need to zero. Other structs that you fill never

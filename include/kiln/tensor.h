@@ -12,7 +12,10 @@
  * - It never returns NULL. If it fails, or is given a failed tensor, it returns a failed tensor, which holds
  *   the first error; see kiln_tensor_status.
  * - A negative axis counts from the last.
- * - Any thread may call it at any time, on any tensor, except over KILN_CHANNEL_DIRECT. */
+ * - Any thread may call it at any time, on any tensor, except over KILN_CHANNEL_DIRECT.
+ *
+ * An op with several results gives them through its last parameters, under the same rules: after a failure,
+ * each is a failed tensor. Names are those of the Python array API standard, or else PyTorch's. */
 #ifndef KILN_TENSOR_H
 #define KILN_TENSOR_H
 

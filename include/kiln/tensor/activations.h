@@ -11,7 +11,7 @@ extern "C" {
 
 kiln_tensor *kiln_relu(kiln_tensor *x);
 kiln_tensor *kiln_sigmoid(kiln_tensor *x);
-kiln_tensor *kiln_log_sigmoid(kiln_tensor *x);
+kiln_tensor *kiln_logsigmoid(kiln_tensor *x);
 kiln_tensor *kiln_silu(kiln_tensor *x);
 
 /* x where it is positive, else x * slope. */
@@ -21,7 +21,7 @@ kiln_tensor *kiln_leaky_relu(kiln_tensor *x, double slope);
 kiln_tensor *kiln_prelu(kiln_tensor *x, kiln_tensor *weight);
 
 /* clip(alpha * x + beta, 0, 1). PyTorch's has alpha = 1/6 and beta = 1/2. */
-kiln_tensor *kiln_hard_sigmoid(kiln_tensor *x, double alpha, double beta);
+kiln_tensor *kiln_hardsigmoid(kiln_tensor *x, double alpha, double beta);
 
 /* By the error function, and by the tanh approximation that GPT-2 uses. */
 kiln_tensor *kiln_gelu(kiln_tensor *x);
@@ -30,7 +30,7 @@ kiln_tensor *kiln_gelu_tanh(kiln_tensor *x);
 /* The gradient of an activation's input x, from `grad`, that of its output y. */
 kiln_tensor *kiln_relu_backward(kiln_tensor *grad, kiln_tensor *y);
 kiln_tensor *kiln_sigmoid_backward(kiln_tensor *grad, kiln_tensor *y);
-kiln_tensor *kiln_log_sigmoid_backward(kiln_tensor *grad, kiln_tensor *x);
+kiln_tensor *kiln_logsigmoid_backward(kiln_tensor *grad, kiln_tensor *x);
 kiln_tensor *kiln_gelu_backward(kiln_tensor *grad, kiln_tensor *x);
 kiln_tensor *kiln_gelu_tanh_backward(kiln_tensor *grad, kiln_tensor *x);
 

@@ -1,4 +1,4 @@
-/* Scaled dot-product attention. <kiln/tensor.h> has the rules that ops share. */
+/* Scaled dot-product attention. */
 #ifndef KILN_TENSOR_ATTENTION_H
 #define KILN_TENSOR_ATTENTION_H
 

@@ -135,8 +135,7 @@ kiln_tensor *kiln_from_dlpack(kiln_backend *backend, struct DLManagedTensorVersi
  * result's deleter. */
 kiln_status kiln_to_dlpack(kiln_tensor *tensor, struct DLManagedTensorVersioned **result);
 
-/* The same elements on another backend. It evaluates the tensor, and copies it unless the two share a server.
- */
+/* The same elements on another backend. It evaluates them, and copies them unless the two share a server. */
 kiln_tensor *kiln_to_backend(kiln_tensor *tensor, kiln_backend *backend);
 
 /* Running */
@@ -147,7 +146,7 @@ kiln_status kiln_evaluate(kiln_tensor *const *tensors, size_t count);
 
 /* Launches the caller's own kernel at once, on one tensor or scalar for each parameter. The arguments do not
  * change: for each `out` or `inout` parameter, in order, `results` gets a tensor that starts as a copy of the
- * argument, and is owned as an op's result is. Nothing is copied for one that comes from kiln_empty. */
+ * argument. Nothing is copied for one that comes from kiln_empty. */
 kiln_status kiln_call(kiln_kernel *kernel, kiln_tensor *const *args, size_t arg_count, kiln_tensor **results,
                       size_t result_count);
 

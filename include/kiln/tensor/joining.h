@@ -29,7 +29,7 @@ kiln_tensor *kiln_slice_assign(kiln_tensor *x, const kiln_range *ranges, int ran
 kiln_tensor *kiln_concat(kiln_tensor *const *tensors, size_t count, int axis);
 
 /* Fills `parts` with `count` views, which follow each other along the axis. The sizes must add up to the
- * axis's. The parts are owned as an op's result is, and after a failure each is a failed tensor. */
+ * axis's. */
 kiln_status kiln_split(kiln_tensor *x, const int64_t *sizes, size_t count, int axis, kiln_tensor **parts);
 
 /* Each element `repeats` times over, along the axis: [1, 2] gives [1, 1, 2, 2]. */

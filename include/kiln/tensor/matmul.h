@@ -1,4 +1,4 @@
-/* The matrix product. <kiln/tensor.h> has the rules that ops share. */
+/* The matrix product. */
 #ifndef KILN_TENSOR_MATMUL_H
 #define KILN_TENSOR_MATMUL_H
 

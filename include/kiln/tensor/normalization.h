@@ -1,5 +1,5 @@
 /* Softmax and norms. They compute in f32 or f64, and round once to x's type; an integer or bool x gives the
- * backend's float type. <kiln/tensor.h> has the rules that ops share. */
+ * backend's float type. */
 #ifndef KILN_TENSOR_NORMALIZATION_H
 #define KILN_TENSOR_NORMALIZATION_H
 

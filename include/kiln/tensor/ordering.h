@@ -19,7 +19,7 @@ kiln_tensor *kiln_sort(kiln_tensor *x, int axis, bool descending);
 kiln_tensor *kiln_argsort(kiln_tensor *x, int axis, bool descending);
 
 /* The first k results of both, descending if `largest`, for much less work if k is small. Either output may
- * be NULL. They are owned as an op's result is, and after a failure each is a failed tensor. */
+ * be NULL. */
 kiln_status kiln_topk(kiln_tensor *x, int64_t k, int axis, bool largest, kiln_tensor **values,
                       kiln_tensor **indices);
 

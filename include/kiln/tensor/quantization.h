@@ -1,7 +1,6 @@
 /* Quantized tensors. One is a float tensor that is kept as small integers: each element stands for
  * (code - zero_point) * scale, computed in f32 and rounded to the tensor's type. Every op takes one, and
- * dequantizes as it loads. Views and kiln_to_backend keep it quantized. <kiln/tensor.h> has the rules that
- * ops share. */
+ * dequantizes as it loads. Views and kiln_to_backend keep it quantized. */
 #ifndef KILN_TENSOR_QUANTIZATION_H
 #define KILN_TENSOR_QUANTIZATION_H
 
@@ -29,8 +28,7 @@ typedef struct kiln_quantization {
 } kiln_quantization;
 
 /* The f32 scales and i8 zero points that cover the range of x, with 0 exact. A symmetric scheme leaves the
- * lowest code unused, and `*zero_point` NULL. Both are owned as an op's result is, and are failed
- * tensors after a failure. */
+ * lowest code unused, and `*zero_point` NULL. */
 kiln_status kiln_calibrate(kiln_tensor *x, const kiln_quantization *scheme, kiln_tensor **scale,
                            kiln_tensor **zero_point);
 
@@ -52,8 +50,8 @@ bool kiln_tensor_is_quantized(const kiln_tensor *tensor);
 kiln_tensor *kiln_from_quantized_parts(kiln_tensor *codes, kiln_tensor *scale, kiln_tensor *zero_point,
                                        const kiln_quantization *scheme, kiln_type type);
 
-/* The reverse, with results as kiln_calibrate's. The caller sets `scheme->size`. It fails for a view that no
- * scheme describes, such as one that cuts through a group. */
+/* The reverse. The caller sets `scheme->size`. It fails for a view that no scheme describes,
+ * such as one that cuts through a group. */
 kiln_status kiln_to_quantized_parts(kiln_tensor *x, kiln_quantization *scheme, kiln_tensor **codes,
                                     kiln_tensor **scale, kiln_tensor **zero_point);
 

@@ -1,6 +1,5 @@
-/* Reductions over any axes, or over all of them if `axes` is NULL. With `keepdims`, those axes stay, with
- * size
- * 1. The order of the terms is not specified. */
+/* Reductions over any axes, or over all of them if `axes` is NULL. With `keepdims`, those axes stay,
+ * with size 1. The order of the terms is not specified. */
 #ifndef KILN_TENSOR_REDUCTIONS_H
 #define KILN_TENSOR_REDUCTIONS_H
 

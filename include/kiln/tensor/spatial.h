@@ -2,9 +2,7 @@
  *
  * An input is [batch, channels, ...] with any strides, and its one to three further axes are the spatial
  * ones. An array of options has an entry for each of those, outermost first, and the rest are ignored. A
- * backward op takes the gradient of the forward op's result, then that op's arguments.
- *
- * Errors, ownership and thread safety are as for every op: see <kiln/tensor.h>. */
+ * backward op takes the gradient of the forward op's result, then that op's arguments. */
 #ifndef KILN_TENSOR_SPATIAL_H
 #define KILN_TENSOR_SPATIAL_H
 
@@ -49,8 +47,7 @@ kiln_tensor *kiln_conv_backward_bias(kiln_tensor *grad);
 kiln_tensor *kiln_deform_conv2d(kiln_tensor *x, kiln_tensor *offset, kiln_tensor *weight, kiln_tensor *bias,
                                 kiln_tensor *mask, const kiln_conv_options *options);
 
-/* Computes the gradients whose pointers are not NULL, which share work. Each is owned as an op's result
- * is, and holds the error after a failure. */
+/* Computes the gradients whose pointers are not NULL, which share work. */
 kiln_status kiln_deform_conv2d_backward(kiln_tensor *grad, kiln_tensor *x, kiln_tensor *offset,
                                         kiln_tensor *weight, kiln_tensor *mask,
                                         const kiln_conv_options *options, kiln_tensor **grad_x,
@@ -74,7 +71,7 @@ typedef struct kiln_window_options {
 kiln_tensor *kiln_unfold(kiln_tensor *x, const kiln_window_options *options);
 
 /* Takes any type. Unless `indices` is NULL, it gets the position of each window's first maximum, or its last
- * NaN, in the flattened spatial axes. It has the backend's int type, and is owned as the result is. */
+ * NaN, in the flattened spatial axes. It has the backend's int type. */
 kiln_tensor *kiln_max_pool(kiln_tensor *x, const kiln_window_options *options, kiln_tensor **indices);
 
 /* The pools' backward ops read only the shape of `x`. An index outside its own window adds nothing. */
