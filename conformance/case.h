@@ -93,7 +93,7 @@ Index unravel(int64_t n, Shape shape);
 int64_t ravel(Index index, Shape shape);
 
 /* Visits a shape's positions in row-major order. */
-#define FOR_EACH_INDEX(i, shape) for (Index i = first_index(shape); i.rank >= 0; next_index(&i, shape))
+#define FOR_EACH_INDEX(i, shape) for (Index i = first_index(shape); (i).rank >= 0; next_index(&(i), shape))
 Index first_index(Shape shape);
 void next_index(Index *index, Shape shape);
 

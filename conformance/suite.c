@@ -107,7 +107,8 @@ static kiln_status take_options(const kiln_conformance_options *given_options,
     return kiln_fail(KILN_ERROR_ARGUMENT, "the options' size must be sizeof(kiln_conformance_options)");
   if (given_options)
     memcpy(options, given_options, given_options->size);
-  options->shard_count += !options->shard_count;
+  if (options->shard_count == 0)
+    options->shard_count = 1;
   if (options->shard >= options->shard_count)
     return kiln_fail(KILN_ERROR_ARGUMENT, "the shard must be less than the count of shards");
   for (size_t i = 0; i < options->filter_count; i++)
@@ -119,7 +120,7 @@ static kiln_status take_options(const kiln_conformance_options *given_options,
 }
 
 kiln_status kiln_conformance_run(kiln_client *client, const kiln_conformance_options *options) {
-  Suite suite = {.client = client};
+  Suite suite = {.client = client, .options.shard_count = 1};
   kiln_status status = take_options(options, &suite.options);
   if (status != KILN_OK)
     return status;
