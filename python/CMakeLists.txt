@@ -7,14 +7,15 @@ if(NOT Python_FOUND)
   return()
 endif()
 
-add_library(kiln-python MODULE arrays.c clients.c extension.c kernel.c launch.c)
+add_library(kiln-python MODULE arrays.c backend.c clients.c extension.c kernel.c launch.c ops.c tensor.c transfer.c)
 target_compile_definitions(kiln-python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(kiln-python PRIVATE kiln Python::Module)
 set_target_properties(
   kiln-python
   PROPERTIES PREFIX "" OUTPUT_NAME _kiln.abi3 C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN
              LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kiln)
-foreach(file __init__.py _errors.py _export.py)
-  configure_file(kiln/${file} kiln/${file} COPYONLY)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} kiln/*.py)
+foreach(module ${modules})
+  configure_file(${module} ${module} COPYONLY)
 endforeach()
 install(TARGETS kiln-python kiln LIBRARY DESTINATION kiln COMPONENT python NAMELINK_SKIP EXCLUDE_FROM_ALL)

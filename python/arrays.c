@@ -45,17 +45,19 @@ static const Exchange *find_exchange(PyObject *array_class) {
   return exchange;
 }
 
-/* The capsule keeps its name, so it still owns the tensor. */
-static bool read_capsule(PyObject *capsule, VersionedTensor *tensor) {
+bool read_capsule(PyObject *capsule, bool is_bf16, VersionedTensor *tensor) {
   if (PyCapsule_IsValid(capsule, "dltensor")) {
     const DLManagedTensor *unversioned = PyCapsule_GetPointer(capsule, "dltensor");
     *tensor = (VersionedTensor){.major_version = 1, .view = unversioned->dl_tensor};
-    return true;
-  }
-  const VersionedTensor *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
-  if (versioned)
+  } else {
+    const VersionedTensor *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (!versioned)
+      return false;
     *tensor = *versioned;
-  return versioned;
+  }
+  if (is_bf16)
+    tensor->view.dtype.code = kDLBfloat;
+  return true;
 }
 
 static bool borrow_through_method(PyObject *array, const char *name, Loan *loan) {
@@ -65,11 +67,7 @@ static bool borrow_through_method(PyObject *array, const char *name, Loan *loan)
   loan->capsule = Py_NewRef(PyTuple_GetItem(exported, 0));
   bool is_bf16 = PyTuple_GetItem(exported, 1) == Py_True;
   Py_DECREF(exported);
-  if (!read_capsule(loan->capsule, &loan->tensor))
-    return false;
-  if (is_bf16)
-    loan->tensor.view.dtype.code = kDLBfloat;
-  return true;
+  return read_capsule(loan->capsule, is_bf16, &loan->tensor);
 }
 
 bool loan_begin(PyObject *array, const char *name, Loan *loan) {

@@ -1,5 +1,5 @@
 /* kiln._kiln: its functions and exceptions. */
-#include "extension.h"
+#include "tensors.h"
 
 PyObject *raise_status(kiln_status status, const char *message) {
   const char *name = "Error";
@@ -91,7 +91,9 @@ PyMODINIT_FUNC PyInit__kiln(void) {
       .m_base = PyModuleDef_HEAD_INIT, .m_name = "kiln._kiln", .m_size = -1, .m_methods = functions};
   PyObject *kernel_class = arrays_init() ? kernel_class_init() : NULL;
   PyObject *module = kernel_class ? PyModule_Create(&definition) : NULL;
-  if (module && PyModule_AddObjectRef(module, "Kernel", kernel_class) < 0)
+  if (module && (PyModule_AddObjectRef(module, "Kernel", kernel_class) < 0 || !tensor_class_init(module) ||
+                 !ops_init(module) || PyModule_AddFunctions(module, backend_functions) < 0 ||
+                 PyModule_AddFunctions(module, transfer_functions) < 0))
     Py_CLEAR(module);
   return module;
 }

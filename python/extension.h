@@ -8,6 +8,9 @@
 #include <dlpack/dlpack.h>
 #include <kiln/kiln.h>
 
+/* Python keeps functions as `void *`, which POSIX allows and ISO C does not. */
+#define FUNCTION_SLOT(slot, function) {slot, __extension__(void *)(function)}
+
 /* extension.c */
 
 /* Raises the exception for a status. Returns NULL. */
@@ -36,6 +39,10 @@ typedef struct Loan {
 } Loan;
 
 bool arrays_init(void);
+
+/* The capsule keeps its name, so it still owns the tensor. With `is_bf16`, its integers stand for bfloat16.
+ */
+bool read_capsule(PyObject *capsule, bool is_bf16, VersionedTensor *tensor);
 
 /* `name` is the argument's, for errors. The caller ends the loan, even after a failure. */
 bool loan_begin(PyObject *array, const char *name, Loan *loan);

@@ -1,5 +1,5 @@
 /* kiln.Kernel: sorts a call's arguments into the kernel's parameters and its defines. */
-#include "extension.h"
+#include "tensors.h"
 
 #include <string.h>
 
@@ -126,7 +126,9 @@ static kiln_kernel *code_for(Kernel *kernel, const Call *call) {
   return code;
 }
 
-static PyObject *call_or_tune(Kernel *kernel, PyObject *positional, PyObject *keywords, bool only_tunes) {
+typedef enum Action { LAUNCH, TUNE, APPLY } Action;
+
+static PyObject *act(Kernel *kernel, PyObject *positional, PyObject *keywords, Action action) {
   Call call = {.values = PyMem_Calloc(kernel->parameter_count, sizeof(PyObject *)),
                .defines = PyMem_Calloc(keywords ? (size_t)PyDict_Size(keywords) : 0, sizeof(kiln_define))};
   PyObject *result = NULL;
@@ -134,18 +136,23 @@ static PyObject *call_or_tune(Kernel *kernel, PyObject *positional, PyObject *ke
   if (!call.values || !call.defines)
     PyErr_NoMemory();
   else if (sort_arguments(kernel, positional, keywords, &call) && (code = code_for(kernel, &call)))
-    result = launch(kernel, code, call.values, only_tunes);
+    result = action == APPLY ? apply_kernel(kernel, code, call.values)
+                             : launch(kernel, code, call.values, action == TUNE);
   PyMem_Free(call.values);
   PyMem_Free(call.defines);
   return result;
 }
 
 static PyObject *kernel_call(PyObject *self, PyObject *positional, PyObject *keywords) {
-  return call_or_tune((Kernel *)self, positional, keywords, false);
+  return act((Kernel *)self, positional, keywords, LAUNCH);
 }
 
 static PyObject *kernel_tune(PyObject *self, PyObject *positional, PyObject *keywords) {
-  return call_or_tune((Kernel *)self, positional, keywords, true);
+  return act((Kernel *)self, positional, keywords, TUNE);
+}
+
+static PyObject *kernel_apply(PyObject *self, PyObject *positional, PyObject *keywords) {
+  return act((Kernel *)self, positional, keywords, APPLY);
 }
 
 static PyObject *kernel_repr(PyObject *self) {
@@ -190,13 +197,12 @@ PyObject *kernel_new(PyObject *module, const char *name, Options options) {
   return NULL;
 }
 
-/* Python keeps functions as `void *`, which POSIX allows and ISO C does not. */
-#define FUNCTION_SLOT(slot, function) {slot, __extension__(void *)(function)}
-
 PyObject *kernel_class_init(void) {
   static PyMethodDef methods[] = {
       {"tune", (PyCFunction)(void (*)(void))kernel_tune, METH_VARARGS | METH_KEYWORDS,
        "Compiles and tunes for these arguments, leaves them as they are, and returns the choice."},
+      {"apply", (PyCFunction)(void (*)(void))kernel_apply, METH_VARARGS | METH_KEYWORDS,
+       "Launches on kiln.Tensors, leaves them as they are, and returns a new one for each that it writes."},
       {0}};
   PyType_Slot slots[] = {
       FUNCTION_SLOT(Py_tp_call, kernel_call),

@@ -1,6 +1,6 @@
 /* One launch: borrows the arrays, works out the device, stream and variant from them, and runs without the
  * GIL. */
-#include "extension.h"
+#include "tensors.h"
 
 #include <stdio.h>
 
@@ -22,6 +22,9 @@ static const kiln_parameter *parameter_at(const Launch *launch, size_t index) {
 static bool borrow_arguments(Launch *launch, PyObject *const *values) {
   for (size_t i = 0; i < launch->kernel->parameter_count; i++) {
     const kiln_parameter *parameter = parameter_at(launch, i);
+    if (parameter->role >= KILN_OUT && is_tensor(values[i]) && !launch->only_tunes)
+      return PyErr_Format(PyExc_TypeError, "%s() cannot write to the kiln.Tensor '%s'; use its apply()",
+                          launch->kernel->name, parameter->name);
     if (parameter->role == KILN_SCALAR
             ? !number_from_object(values[i], parameter->name, &launch->args[i].scalar)
             : !loan_begin(values[i], parameter->name, &launch->loans[i]))

@@ -1,6 +1,7 @@
 """Fixtures for the Python tests. KILN_BUILD_DIR names a build folder other than build/."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,3 +41,11 @@ def tool(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def build():
     return BUILD
+
+
+@pytest.fixture
+def symbols():
+    """The symbols that a built library needs of others."""
+    return lambda path: set(
+        re.findall(r"U (\w+)", subprocess.check_output(["nm", "-Du", BUILD / path], text=True))
+    )

@@ -1,12 +1,18 @@
 """The exceptions for the library's statuses."""
 
+from typing import TypeVar
+
+__all__ = ["ArgumentError", "DeviceError", "Error", "KernelError", "LimitError"]
+
+_Meaning = TypeVar("_Meaning")
+
 
 class Error(Exception):
     """The base of Kiln's exceptions."""
 
 
 class ArgumentError(Error, ValueError):
-    """An argument does not fit the kernel: its type, shape, device or overlap, or an unknown name."""
+    """An argument does not fit: its type, shape, axis, device or overlap, or an unknown name."""
 
 
 class KernelError(Error):
@@ -19,3 +25,9 @@ class LimitError(Error):
 
 class DeviceError(Error):
     """The device is missing, or its driver reported a failure."""
+
+
+def choice(what: str, word: str, meanings: dict[str, _Meaning]) -> _Meaning:
+    if word not in meanings:
+        raise ArgumentError(f"{what} is one of {', '.join(map(repr, meanings))}, not {word!r}")
+    return meanings[word]

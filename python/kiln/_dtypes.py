@@ -1,0 +1,53 @@
+"""The element types."""
+
+import builtins
+import enum
+
+__all__ = [
+    "DType", "bfloat16", "bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8",
+    "uint16", "uint32", "uint64",
+]  # fmt: skip
+
+
+class DType(enum.IntEnum):
+    """An element type, under the array API's name. The values are those of kiln_type."""
+
+    bool = 1
+    int8 = 2
+    int16 = 3
+    int32 = 4
+    int64 = 5
+    uint8 = 6
+    uint16 = 7
+    uint32 = 8
+    uint64 = 9
+    float16 = 10
+    bfloat16 = 11
+    float32 = 12
+    float64 = 13
+
+    def __repr__(self) -> str:
+        return f"kiln.{self.name}"
+
+    __str__ = __repr__
+
+    @property
+    def itemsize(self) -> int:
+        """In bytes."""
+        return 1 if self is DType.bool else int(self.name.lstrip("bfloatuin")) // 8
+
+    @property
+    def is_floating_point(self) -> builtins.bool:
+        return self >= DType.float16
+
+
+bool = DType.bool
+int8, int16, int32, int64 = DType.int8, DType.int16, DType.int32, DType.int64
+uint8, uint16, uint32, uint64 = DType.uint8, DType.uint16, DType.uint32, DType.uint64
+float16, bfloat16, float32, float64 = DType.float16, DType.bfloat16, DType.float32, DType.float64
+
+
+def checked(dtype: object) -> DType:
+    if not isinstance(dtype, DType):
+        raise TypeError(f"expected a type such as kiln.float32, not {dtype!r}")
+    return dtype

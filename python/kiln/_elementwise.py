@@ -1,0 +1,97 @@
+"""Elementwise ops. Shapes broadcast, and any operand but one may be a number."""
+
+from collections.abc import Callable
+
+from ._dtypes import DType
+from ._kiln import ops
+from ._tensor import Operand, Tensor
+
+__all__ = [
+    "abs", "add", "astype", "bitwise_and", "bitwise_count", "bitwise_invert", "bitwise_left_shift",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "cos", "count_leading_zeros",
+    "divide", "equal", "erf", "exp", "exp2", "expm1", "floor", "floor_divide", "fma", "fmod", "greater",
+    "greater_equal", "isfinite", "isinf", "isnan", "less", "less_equal", "log", "log1p", "log2",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "masked_fill", "maximum", "minimum",
+    "multiply", "negative", "not_equal", "pow", "reciprocal", "remainder", "round", "rsqrt", "sign", "sin",
+    "sqrt", "square", "subtract", "tanh", "trunc", "where",
+]  # fmt: skip
+
+_Unary = Callable[[Tensor], Tensor]
+_Binary = Callable[[Operand, Operand], Tensor]
+
+negative: _Unary = ops.negative
+abs: _Unary = ops.abs
+square: _Unary = ops.square
+sign: _Unary = ops.sign
+reciprocal: _Unary = ops.reciprocal
+sqrt: _Unary = ops.sqrt
+rsqrt: _Unary = ops.rsqrt
+exp: _Unary = ops.exp
+exp2: _Unary = ops.exp2
+expm1: _Unary = ops.expm1
+log: _Unary = ops.log
+log2: _Unary = ops.log2
+log1p: _Unary = ops.log1p
+sin: _Unary = ops.sin
+cos: _Unary = ops.cos
+tanh: _Unary = ops.tanh
+erf: _Unary = ops.erf
+floor: _Unary = ops.floor
+ceil: _Unary = ops.ceil
+trunc: _Unary = ops.trunc
+round: _Unary = ops.round
+isnan: _Unary = ops.isnan
+isinf: _Unary = ops.isinf
+isfinite: _Unary = ops.isfinite
+logical_not: _Unary = ops.logical_not
+bitwise_invert: _Unary = ops.bitwise_invert
+bitwise_count: _Unary = ops.bitwise_count
+count_leading_zeros: _Unary = ops.count_leading_zeros
+
+add: _Binary = ops.add
+subtract: _Binary = ops.subtract
+multiply: _Binary = ops.multiply
+divide: _Binary = ops.divide
+floor_divide: _Binary = ops.floor_divide
+remainder: _Binary = ops.remainder
+fmod: _Binary = ops.fmod
+pow: _Binary = ops.pow
+minimum: _Binary = ops.minimum
+maximum: _Binary = ops.maximum
+equal: _Binary = ops.equal
+not_equal: _Binary = ops.not_equal
+less: _Binary = ops.less
+less_equal: _Binary = ops.less_equal
+greater: _Binary = ops.greater
+greater_equal: _Binary = ops.greater_equal
+logical_and: _Binary = ops.logical_and
+logical_or: _Binary = ops.logical_or
+logical_xor: _Binary = ops.logical_xor
+bitwise_and: _Binary = ops.bitwise_and
+bitwise_or: _Binary = ops.bitwise_or
+bitwise_xor: _Binary = ops.bitwise_xor
+bitwise_left_shift: _Binary = ops.bitwise_left_shift
+bitwise_right_shift: _Binary = ops.bitwise_right_shift
+
+
+def astype(x: Tensor, dtype: DType, /) -> Tensor:
+    """Integers wrap, and float to integer truncates and saturates."""
+    return ops.astype(x, dtype)
+
+
+def fma(x1: Operand, x2: Operand, x3: Operand, /) -> Tensor:
+    """x1 * x2 + x3, with one rounding."""
+    return ops.fma(x1, x2, x3)
+
+
+def clip(x: Tensor, /, min: "Operand | None" = None, max: "Operand | None" = None) -> Tensor:
+    return ops.clip(x, min, max)
+
+
+def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
+    return ops.where(condition, x1, x2)
+
+
+def masked_fill(x: Tensor, /, mask: Tensor, value: Operand) -> Tensor:
+    """x, with `value` where the mask holds. The result keeps x's shape and type."""
+    return ops.masked_fill(x, mask, value)

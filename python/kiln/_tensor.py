@@ -1,0 +1,191 @@
+"""kiln.Tensor: its facts, operators and conversions. The ops are functions, in other modules."""
+
+import importlib
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Number
+from typing import Any, TypeAlias, final
+
+from . import _kiln, _numbers, _subscripts
+from ._backend import DLPACK_CPU, DLPACK_CUDA, Backend, backend_at, default_backend, dlpack_device
+from ._dtypes import DType
+from ._errors import ArgumentError
+from ._kiln import ops, tuple_ops
+
+__all__ = ["Tensor", "evaluate"]
+
+Operand: TypeAlias = "Tensor | float"
+"""A number has no type of its own: it takes that of a tensor of its kind beside it."""
+
+Integers: TypeAlias = int | Sequence[int]
+
+_DTYPES = {int(dtype): dtype for dtype in DType}
+_MAX_PRINTED = 64
+
+
+def _unary(op: Callable[..., "Tensor"]) -> Callable[["Tensor"], "Tensor"]:
+    return lambda x: op(x)
+
+
+def _forward(op: Callable[..., "Tensor"]) -> Callable[["Tensor", Operand], "Tensor"]:
+    return lambda x, other: op(x, other)
+
+
+def _reflected(op: Callable[..., "Tensor"]) -> Callable[["Tensor", Operand], "Tensor"]:
+    return lambda x, other: op(other, x)
+
+
+def _equality(op: Callable[..., "Tensor"]) -> Any:
+    """Leaves what is no kind of number or array, such as None, to Python."""
+
+    def compare(x: "Tensor", other: object) -> Any:
+        is_numeric = isinstance(other, Number | list) or hasattr(other, "shape")
+        return op(x, other) if is_numeric else NotImplemented
+
+    return compare
+
+
+@final
+class Tensor(_kiln.TensorBase):
+    """Elements on a backend, which may not have been computed yet. See kiln.asarray and kiln.zeros."""
+
+    __slots__ = ("__weakref__",)
+    __array_ufunc__ = None  # so that NumPy's scalars leave `2 * x` to this class
+
+    @property
+    def dtype(self) -> DType:
+        return _DTYPES[self._type]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def mT(self) -> "Tensor":
+        """A view with the last two axes swapped."""
+        return ops.transpose(self, -2, -1)
+
+    @property
+    def T(self) -> "Tensor":
+        """The transpose of a matrix."""
+        if self.ndim != 2:
+            raise ArgumentError(f"T: the shape {self.shape} is no matrix's; see mT and kiln.permute_dims")
+        return self.mT
+
+    def to_device(self, device: Backend | str, /) -> "Tensor":
+        return ops.to_backend(default_backend(device), self)
+
+    __add__, __radd__ = _forward(ops.add), _reflected(ops.add)
+    __sub__, __rsub__ = _forward(ops.subtract), _reflected(ops.subtract)
+    __mul__, __rmul__ = _forward(ops.multiply), _reflected(ops.multiply)
+    __truediv__, __rtruediv__ = _forward(ops.divide), _reflected(ops.divide)
+    __floordiv__, __rfloordiv__ = _forward(ops.floor_divide), _reflected(ops.floor_divide)
+    __mod__, __rmod__ = _forward(ops.remainder), _reflected(ops.remainder)
+    __pow__, __rpow__ = _forward(ops.pow), _reflected(ops.pow)
+    __matmul__, __rmatmul__ = _forward(ops.matmul), _reflected(ops.matmul)
+    __and__, __rand__ = _forward(ops.bitwise_and), _reflected(ops.bitwise_and)
+    __or__, __ror__ = _forward(ops.bitwise_or), _reflected(ops.bitwise_or)
+    __xor__, __rxor__ = _forward(ops.bitwise_xor), _reflected(ops.bitwise_xor)
+    __lshift__, __rlshift__ = _forward(ops.bitwise_left_shift), _reflected(ops.bitwise_left_shift)
+    __rshift__, __rrshift__ = _forward(ops.bitwise_right_shift), _reflected(ops.bitwise_right_shift)
+    __lt__, __le__ = _forward(ops.less), _forward(ops.less_equal)
+    __gt__, __ge__ = _forward(ops.greater), _forward(ops.greater_equal)
+    __eq__: Callable[["Tensor", object], "Tensor"] = _equality(ops.equal)  # type: ignore[assignment]
+    __ne__: Callable[["Tensor", object], "Tensor"] = _equality(ops.not_equal)  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = _unary(ops.negative), _unary(ops.abs), _unary(ops.bitwise_invert)
+
+    def __pos__(self) -> "Tensor":
+        return self[...]
+
+    def __getitem__(self, key: _subscripts.Key) -> "Tensor":
+        part = _subscripts.get(self, key)
+        return ops.reshape(self, self.shape) if part is self else part  # an object of its own, to assign to
+
+    def __setitem__(self, key: _subscripts.Key, value: Operand) -> None:
+        """Gives this object a new value. Tensors made from the old one, views included, keep theirs."""
+        self._become(_subscripts.assign(self, key, value))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[n] for n in range(len(self)))
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python's numbers."""
+        return _numbers.to_nested(self)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ArgumentError(f"a tensor of shape {self.shape} is not one number")
+        return ops.reshape(self, ()).tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __repr__(self) -> str:
+        contents = self.tolist() if 0 < self.size <= _MAX_PRINTED else f"shape={self.shape}"
+        return f"kiln.Tensor({contents}, dtype={self.dtype}, device={self.device.device!r})"
+
+    def numpy(self) -> Any:
+        """A copy as a NumPy array, from any device. bfloat16 needs the package ml_dtypes."""
+        is_bf16 = self.dtype is DType.bfloat16
+        dtype = importlib.import_module("ml_dtypes").bfloat16 if is_bf16 else self.dtype.name
+        array = importlib.import_module("numpy").empty(self.size, dtype)
+        _kiln.to_host(self, array.view("u1"))
+        return array.reshape(self.shape)
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise ValueError("this conversion always copies; numpy.from_dlpack shares the memory")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack_device(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Evaluates the tensor and shares its memory, which the consumer should only read."""
+        moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
+        if moves and copy is False:
+            raise BufferError(f"a tensor on {self.device.device} cannot reach another device without a copy")
+        backend = backend_at(*dl_device) if dl_device and moves else self.device
+        is_versioned = max_version is not None and max_version[0] >= 1
+        capsule, runs_backwards = _kiln.to_dlpack(
+            _kiln.copy(self, backend) if copy or moves else self, is_versioned
+        )
+        if runs_backwards and copy is None:  # which PyTorch cannot take
+            capsule, _ = _kiln.to_dlpack(ops.contiguous(self), is_versioned)
+        kind, _ = dlpack_device(backend)
+        if kind != DLPACK_CPU and stream not in (None, -1, 1 if kind == DLPACK_CUDA else 0):
+            backend.sync()  # its work is on the default stream
+        return capsule
+
+
+def evaluate(*tensors: Tensor) -> None:
+    """Launches what these tensors of one backend still need, sharing work, and does not wait."""
+    if tensors:
+        tuple_ops.evaluate(tensors)

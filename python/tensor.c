@@ -1,0 +1,131 @@
+/* The base of kiln.Tensor: a reference to a tensor, and its facts. The operators are written in Python. */
+#include "tensors.h"
+
+typedef struct Tensor {
+  PyObject base;
+  kiln_tensor *value;
+  PyObject *backend;
+} Tensor;
+
+static PyTypeObject *base_class, *tensor_class;
+
+bool is_tensor(PyObject *object) {
+  return PyObject_TypeCheck(object, base_class);
+}
+
+void release_tensors(kiln_tensor *const *tensors, size_t count) {
+  WITHOUT_GIL(for (size_t i = 0; i < count; i++) kiln_tensor_release(tensors[i]));
+}
+
+PyObject *tensor_new(kiln_tensor *tensor, PyObject *backend) {
+  Tensor *object =
+      succeeded(kiln_tensor_status(tensor)) ? (Tensor *)PyType_GenericAlloc(tensor_class, 0) : NULL;
+  if (!object) {
+    release_tensors(&tensor, 1);
+    return NULL;
+  }
+  object->value = tensor;
+  object->backend = Py_NewRef(backend);
+  return &object->base;
+}
+
+PyObject *tensors_to_tuple(kiln_tensor **tensors, size_t count, PyObject *backend) {
+  PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+  for (size_t i = 0; tuple && i < count; i++) {
+    PyObject *item = tensors[i] ? tensor_new(tensors[i], backend) : Py_NewRef(Py_None);
+    tensors[i] = NULL;
+    if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item) < 0)
+      Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+kiln_tensor *operand_from_object(PyObject *object, const char *function, PyObject **backend) {
+  if (is_tensor(object)) {
+    *backend = *backend ? *backend : ((Tensor *)object)->backend;
+    return kiln_tensor_retain(((Tensor *)object)->value);
+  }
+  /* An array of one element would pass for a number, and lose its shape and type. */
+  bool is_array =
+      !PyLong_Check(object) && !PyFloat_Check(object) && PyObject_HasAttrString(object, "__dlpack__");
+  kiln_number number;
+  if (!is_array && number_from_object(object, function, &number))
+    return kiln_scalar_number(number);
+  if (is_array || PyErr_ExceptionMatches(PyExc_TypeError))
+    PyErr_Format(PyExc_TypeError, "%s() takes a kiln.Tensor or a number, not %R%s", function, Py_TYPE(object),
+                 is_array || PyList_Check(object) ? "; convert it with kiln.asarray" : "");
+  return NULL;
+}
+
+static PyObject *get_shape(PyObject *self, void *unused) {
+  (void)unused;
+  const kiln_tensor *value = ((Tensor *)self)->value;
+  PyObject *shape = PyTuple_New(kiln_tensor_rank(value));
+  for (int axis = 0; shape && axis < kiln_tensor_rank(value); axis++) {
+    PyObject *size = PyLong_FromLongLong(kiln_tensor_shape(value)[axis]);
+    if (!size || PyTuple_SetItem(shape, axis, size) < 0)
+      Py_CLEAR(shape);
+  }
+  return shape;
+}
+
+static PyObject *get_type(PyObject *self, void *unused) {
+  (void)unused;
+  return PyLong_FromLong(kiln_tensor_type(((Tensor *)self)->value));
+}
+
+static PyObject *get_backend(PyObject *self, void *unused) {
+  (void)unused;
+  return Py_NewRef(((Tensor *)self)->backend);
+}
+
+static PyObject *get_is_quantized(PyObject *self, void *unused) {
+  (void)unused;
+  return PyBool_FromLong(kiln_tensor_is_quantized(((Tensor *)self)->value));
+}
+
+/* An op on another thread keeps the old value, as it holds a reference of its own. */
+static PyObject *become(PyObject *self, PyObject *other) {
+  PyObject *backend = NULL;
+  kiln_tensor *old = ((Tensor *)self)->value, *value = operand_from_object(other, "_become", &backend);
+  if (!value)
+    return NULL;
+  ((Tensor *)self)->value = value;
+  release_tensors(&old, 1);
+  Py_RETURN_NONE;
+}
+
+static PyObject *register_subclass(PyObject *subclass, PyObject *unused) {
+  (void)unused;
+  if (!tensor_class)
+    tensor_class = (PyTypeObject *)Py_NewRef(subclass);
+  Py_RETURN_NONE;
+}
+
+static void tensor_free(PyObject *self) {
+  PyTypeObject *class = Py_TYPE(self);
+  release_tensors(&((Tensor *)self)->value, 1);
+  Py_DECREF(((Tensor *)self)->backend);
+  (__extension__(freefunc) PyType_GetSlot(class, Py_tp_free))(self);
+  Py_DECREF((PyObject *)class);
+}
+
+bool tensor_class_init(PyObject *module) {
+  static PyGetSetDef facts[] = {{.name = "shape", .get = get_shape},
+                                {.name = "device", .get = get_backend, .doc = "The tensor's Backend."},
+                                {.name = "is_quantized", .get = get_is_quantized},
+                                {.name = "_type", .get = get_type},
+                                {0}};
+  static PyMethodDef methods[] = {{"_become", become, METH_O, NULL},
+                                  {"__init_subclass__", register_subclass, METH_CLASS | METH_NOARGS,
+                                   "The first subclass is the class of all results."},
+                                  {0}};
+  PyType_Slot slots[] = {
+      FUNCTION_SLOT(Py_tp_dealloc, tensor_free), {Py_tp_getset, facts}, {Py_tp_methods, methods}, {0}};
+  PyType_Spec spec = {.name = "kiln._kiln.TensorBase",
+                      .basicsize = sizeof(Tensor),
+                      .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                      .slots = slots};
+  base_class = (PyTypeObject *)PyType_FromSpec(&spec);
+  return base_class && PyModule_AddObjectRef(module, "TensorBase", (PyObject *)base_class) == 0;
+}

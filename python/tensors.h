@@ -1,0 +1,53 @@
+/* The tensor layer's part of kiln._kiln, under the rules of extension.h. No call that may take a backend's
+ * lock is made with the GIL, since the lock's holder may be compiling. */
+#ifndef KILN_PYTHON_TENSORS_H
+#define KILN_PYTHON_TENSORS_H
+
+#include "extension.h"
+
+#include <kiln/tensor.h>
+
+#define WITHOUT_GIL(...)                                                                                     \
+  do {                                                                                                       \
+    PyThreadState *thread = PyEval_SaveThread();                                                             \
+    __VA_ARGS__;                                                                                             \
+    PyEval_RestoreThread(thread);                                                                            \
+  } while (0)
+
+/* backend.c */
+
+extern PyMethodDef backend_functions[];
+
+/* Of a kiln.Backend, which owns it. */
+kiln_backend *backend_of(PyObject *backend);
+
+/* tensor.c */
+
+bool tensor_class_init(PyObject *module);
+bool is_tensor(PyObject *object);
+
+/* A kiln.Tensor on that kiln.Backend, or the error that `tensor` holds. Takes over the reference. */
+PyObject *tensor_new(kiln_tensor *tensor, PyObject *backend);
+
+/* A new reference to a Tensor's value, or to a scalar for a number. `function` is the caller's name, for
+ * errors. A NULL `*backend` becomes the Tensor's, borrowed. */
+kiln_tensor *operand_from_object(PyObject *object, const char *function, PyObject **backend);
+
+/* A tuple with a Tensor for each, or None for a NULL. Takes over the references, and leaves NULLs. */
+PyObject *tensors_to_tuple(kiln_tensor **tensors, size_t count, PyObject *backend);
+
+/* Takes NULLs. */
+void release_tensors(kiln_tensor *const *tensors, size_t count);
+
+/* ops.c */
+
+bool ops_init(PyObject *module);
+
+/* Runs a user's kernel on one object per parameter. Returns its one result, or a tuple of them. */
+PyObject *apply_kernel(const Kernel *kernel, kiln_kernel *code, PyObject *const *values);
+
+/* transfer.c */
+
+extern PyMethodDef transfer_functions[];
+
+#endif

@@ -1,0 +1,160 @@
+"""Creating, rearranging, joining and indexing, beside PyTorch."""
+
+import math
+
+import pytest
+import torch
+from drawing import ALL_TYPES, EXACT, FLOATS, NUMBERS, kiln_type, pick, to_torch
+from torch.nn import functional
+
+import kiln
+
+
+def test_creation(draw):
+    shape = draw.among(NUMBERS).shape()
+    ours, theirs = {"dtype": kiln_type(draw.dtype), "device": draw.backend}, {"dtype": draw.dtype}
+    draw.check(kiln.zeros(shape, **ours), torch.zeros(shape, **theirs), EXACT)
+    draw.check(kiln.ones(shape, **ours), torch.ones(shape, **theirs), EXACT)
+    draw.check(kiln.full(shape, 7, **ours), torch.full(shape, 7, **theirs), EXACT)
+    assert to_torch(kiln.empty(shape, **ours)).shape == torch.empty(shape).shape
+    bounds = draw.choice(
+        [(draw.randint(0, 120),), (3, draw.randint(3, 120), 7), (100, 1, -draw.randint(1, 9))]
+    )
+    draw.check(kiln.arange(*bounds, **ours), torch.arange(*bounds, **theirs), EXACT)
+    x = draw.tensor(draw.shape(smallest=1))
+    draw.check(kiln.asarray(x.theirs.tolist(), **ours), x.theirs, EXACT)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("uniform", (-3, 5)), ("normal", (2, 0.5)), ("bernoulli", (0.3,))]
+)
+def test_random_numbers_have_the_same_distribution(draw, name, arguments):
+    """Two-sample Kolmogorov-Smirnov, with a false alarm once in a million."""
+    count = 100_000
+    draw.among(FLOATS).backend.seed(draw.getrandbits(64))
+    ours = to_torch(getattr(kiln, name)(count, *arguments, dtype=kiln_type(draw.dtype), device=draw.backend))
+    theirs = getattr(torch.empty(count, dtype=torch.float64), f"{name}_")(
+        *arguments, generator=draw.generator
+    )
+    samples = [x.to(draw.dtype).double().sort().values for x in (ours, theirs)]
+    ranks = [torch.searchsorted(x, torch.cat(samples), right=True) for x in samples]
+    assert (ranks[0] - ranks[1]).abs().max() / count < math.sqrt(math.log(2e6) / count)
+
+
+def test_views(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape(1))
+    axes, axis = draw.axes(x), draw.axis(x)
+    for ours, theirs, *arguments in [
+        (kiln.reshape, torch.reshape, draw.sample(x.shape, x.ndim)),
+        (kiln.reshape, torch.reshape, [-1]),
+        (kiln.permute_dims, torch.permute, draw.sample(range(x.ndim), x.ndim)),
+        (kiln.transpose, torch.transpose, axis, draw.axis(x)),
+        (kiln.broadcast_to, torch.broadcast_to, [2, *(3 if size == 1 else size for size in x.shape)]),
+        (lambda x: kiln.flip(x, axis=axes), lambda x: x.flip(axes)),
+        (kiln.squeeze, torch.squeeze),
+        (kiln.expand_dims, torch.unsqueeze, axis),
+        (kiln.contiguous, torch.Tensor.contiguous),
+        (kiln.split, torch.split, draw.randint(x.shape[axis] // 4 + 1, x.shape[axis] + 2), axis),
+    ]:
+        draw.compare(ours, theirs, x, *arguments, ulps=EXACT)
+
+
+def test_concat_and_stack(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape(1))
+    axis = draw.axis(x) % x.ndim
+    others = [
+        draw.tensor([*x.shape[:axis], draw.size(20), *x.shape[axis + 1 :]]) for _ in range(draw.size(3))
+    ]
+    draw.compare(kiln.concat, torch.concat, [x, *others], axis=axis, ulps=EXACT)
+    draw.compare(kiln.stack, torch.stack, [x, draw.tensor(x.shape)], axis=draw.axis(x), ulps=EXACT)
+
+
+def test_repeat_and_tile(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape(1, 3))
+    axis = draw.choice([None, draw.axis(x)])
+    draw.compare(
+        kiln.repeat, lambda x, n, axis: x.repeat_interleave(n, axis), x, draw.size(4), axis=axis, ulps=EXACT
+    )
+    draw.compare(kiln.tile, torch.tile, x, [draw.size(3) for _ in range(draw.randint(1, 4))], ulps=EXACT)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate"])
+def test_pad(draw, mode):
+    x = draw.among(NUMBERS).tensor(draw.shape(3, 5, smallest=3))
+    widths = [draw.randint(-1, 2) for _ in range(2 * (x.ndim - 2))]
+    draw.compare(kiln.pad, functional.pad, x, widths, mode, 5 if mode == "constant" else None, ulps=EXACT)
+
+
+def basic_key(draw, shape):
+    def subscript(size):
+        bounds = (draw.choice([None, draw.randint(-size - 2, size + 2)]) for _ in range(2))
+        return draw.randrange(-size, size) if size and draw.flag(0.3) else slice(*bounds, draw.randint(1, 3))
+
+    key = [subscript(size) for size in shape]
+    key.insert(draw.randint(0, len(key)), None)
+    start = draw.randint(0, len(key))
+    return (*key[:start], ..., *key[draw.randint(start, len(key)) :])
+
+
+def test_basic_subscripts(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape())
+    for _ in range(10):
+        key = basic_key(draw, x.shape)
+        draw.check(x.ours[key], x.theirs[key], EXACT)
+
+
+def test_assignment(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape(1))
+    key, mask = basic_key(draw, x.shape), draw.tensor(x.shape[: draw.randint(1, x.ndim)], torch.bool)
+    value = draw.tensor(draw.broadcasting_to(x.theirs[key].shape))
+    x.ours[key], x.theirs[key] = value
+    draw.check(*x, EXACT)
+    x.ours[mask.ours] = x.theirs[mask.theirs] = True
+    draw.check(*x, EXACT)
+
+
+def test_tensors_as_subscripts(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape(3, 4, smallest=1))
+    i, j, k = (draw.tensor(draw.broadcasting_to([3, 5]), torch.int64, -n, n - 1) for n in x.shape[:3])
+    mask = draw.tensor(x.shape[1:3], torch.bool)
+    for key in [
+        (slice(None), j),
+        (i, j),
+        (i, slice(None), k),
+        (0, j, k),
+        (slice(None), mask),
+        ([0, -1], None),
+    ]:
+        draw.check(x.ours[pick(key, "ours")], x.theirs[pick(key, "theirs")], EXACT)
+
+
+def test_take_and_index_add(draw):
+    x = draw.among(NUMBERS).tensor(draw.shape(1, smallest=1))
+    axis = draw.axis(x)
+    index = draw.indices([draw.size(40)], x.shape[axis])
+    draw.compare(
+        kiln.take, lambda x, index, axis: x.index_select(axis, index), x, index, axis=axis, ulps=EXACT
+    )
+    source = draw.tensor(list(x.theirs.index_select(axis, index.theirs).shape))
+    draw.compare(kiln.index_add, torch.index_add, x, axis, index, source)
+
+
+def test_take_along_axis_and_scatter_add(draw):
+    x = draw.among(NUMBERS).tensor(draw.shape(1, smallest=1))
+    axis = draw.axis(x) % x.ndim
+    index = draw.indices([*x.shape[:axis], draw.size(20), *x.shape[axis + 1 :]], x.shape[axis])
+    draw.compare(kiln.take_along_axis, lambda x, i, axis: x.gather(axis, i), x, index, axis=axis, ulps=EXACT)
+    draw.compare(kiln.scatter_add, torch.scatter_add, x, axis, index, draw.tensor(index.shape))
+
+
+def test_embedding(draw):
+    weight = draw.among(FLOATS).tensor([draw.size(50, 1), draw.size(200, 1)])
+    index = draw.indices(draw.shape(0, 2), weight.shape[0])
+    draw.compare(kiln.embedding, functional.embedding, index, weight, ulps=EXACT)
+    grad, expected = draw.gradients(lambda leaf: functional.embedding(index.theirs, leaf), weight)
+    draw.check(kiln.embedding_backward(grad, index.ours, weight.shape[0]), expected)
+
+
+def test_nonzero(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape(1), low=-1, high=1)
+    draw.compare(kiln.nonzero, lambda x: x.nonzero(as_tuple=True), x)
