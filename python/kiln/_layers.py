@@ -18,18 +18,15 @@ __all__ = [
 
 relu: Callable[[Tensor], Tensor] = ops.relu
 sigmoid: Callable[[Tensor], Tensor] = ops.sigmoid
+logsigmoid: Callable[[Tensor], Tensor] = ops.logsigmoid
 silu: Callable[[Tensor], Tensor] = ops.silu
 
 _Approximation = Literal["none", "tanh"]
 
 
-def logsigmoid(x: Tensor, /) -> Tensor:
-    return ops.log_sigmoid(x)
-
-
 def hardsigmoid(x: Tensor, /, *, alpha: float = 1 / 6, beta: float = 0.5) -> Tensor:
     """clip(alpha * x + beta, 0, 1)."""
-    return ops.hard_sigmoid(x, alpha, beta)
+    return ops.hardsigmoid(x, alpha, beta)
 
 
 def leaky_relu(x: Tensor, /, negative_slope: float = 0.01) -> Tensor:
@@ -55,7 +52,7 @@ def sigmoid_backward(grad: Tensor, y: Tensor, /) -> Tensor:
 
 
 def logsigmoid_backward(grad: Tensor, x: Tensor, /) -> Tensor:
-    return ops.log_sigmoid_backward(grad, x)
+    return ops.logsigmoid_backward(grad, x)
 
 
 def gelu_backward(grad: Tensor, x: Tensor, /, approximate: _Approximation = "none") -> Tensor:
