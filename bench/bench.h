@@ -94,6 +94,11 @@ void measure_launch_cost(const Settings *settings, const Workload *workload, Row
 void measure_warm_start(const Settings *settings, const Workload *workload, Row *row);
 void run_once(const Settings *settings, const Workload *workload);
 
+/* tensors.c: a workload's problem as tensor ops. That of bias_gelu stands for a chain of ten. */
+
+void measure_tensor_ops(const Settings *settings, const Workload *workload, Row *row);
+void measure_tensor_op_cost(const Settings *settings, const Workload *workload, Row *row);
+
 /* ceiling_cpu.c and cuda.c */
 
 void measure_cpu_fma(Row *row);

@@ -185,10 +185,41 @@ static void plan_overheads(Plan *plan) {
     add_if_selected(plan, jobs[i]);
 }
 
+static void plan_tensor_ops(Plan *plan) {
+  kiln_type type = plan->type ? plan->type : standard_workloads(plan->settings.is_gpu)->type;
+  int64_t rows = plan->settings.is_gpu ? 32768 : 4096;
+  const Job jobs[] = {
+      {ROW_WORKLOAD,
+       {"tensors: chain of ten ops"},
+       measure_tensor_ops,
+       {"bias_gelu", type, {rows, 4096}, false}},
+      {ROW_WORKLOAD,
+       {"tensors: layer norm of primitives"},
+       measure_tensor_ops,
+       {"layer_norm", type, {rows, 4096}, false}},
+      {ROW_WORKLOAD,
+       {"tensors: sum of columns"},
+       measure_tensor_ops,
+       {"column_sum", type, {rows, 4096}, false}},
+      {ROW_WORKLOAD,
+       {"tensors: transposed copy"},
+       measure_tensor_ops,
+       {"transpose", type, {rows, 4096}, false}},
+      {ROW_LATENCY, {"tensors: one small op"}, measure_tensor_op_cost, {"add", type, {16}, false}},
+      {ROW_LATENCY,
+       {"tensors: ten small ops, fused"},
+       measure_tensor_op_cost,
+       {"bias_gelu", type, {1, 16}, false}},
+  };
+  for (size_t i = 0; i < LENGTH(jobs) && type != KILN_I8; i++)
+    add_if_selected(plan, jobs[i]);
+}
+
 static void plan_jobs(Plan *plan) {
   add_job(plan, (Job){.kind = ROW_CEILING, .name = {"FMA ceiling"}, .measure = measure_fma});
   add_job(plan, (Job){.kind = ROW_CEILING, .name = {"copy ceiling"}, .measure = measure_copy});
   plan_workloads(plan);
+  plan_tensor_ops(plan);
   plan_overheads(plan);
   for (int i = 0; i < plan->word_count; i++) {
     bool is_used = strchr(plan->words[i], ':');

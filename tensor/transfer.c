@@ -215,6 +215,8 @@ static bool is_written(const kiln_kernel *kernel, size_t parameter) {
 }
 
 static bool check_call(OpCall *op, const kiln_kernel *kernel, size_t arg_count, size_t result_count) {
+  if (!kernel)
+    return op_check(op, fail(KILN_ERROR_ARGUMENT, "the kernel is NULL"));
   size_t parameters = (size_t)kernel->routine->parameters.count, written = 0;
   for (size_t i = 0; i < parameters; i++)
     written += is_written(kernel, i);
@@ -235,13 +237,14 @@ static kiln_tensor *argument_for(OpCall *op, const kiln_kernel *kernel, size_t p
   return has_contents(x->term) ? op_copy(op, x) : op_empty(op, x->layout.shape, x->layout.rank, x->type);
 }
 
-static void call_kernel(OpCall *op, kiln_kernel *kernel, Tensors given, kiln_tensor **results) {
+static void call_kernel(OpCall *op, kiln_kernel *kernel, Tensors given, kiln_tensor **results,
+                        size_t result_count) {
   kiln_tensor *tensors[MAX_PARAMETERS];
   kiln_arg args[MAX_PARAMETERS];
-  for (size_t i = 0; i < given.count; i++) {
+  for (size_t i = 0, found = 0; i < given.count; i++) {
     tensors[i] = argument_for(op, kernel, i, given.items[i]);
-    if (is_written(kernel, i))
-      *results++ = tensors[i];
+    if (found < result_count && is_written(kernel, i))
+      results[found++] = tensors[i];
   }
   if (!op_check(op, kiln_evaluate(tensors, given.count)))
     return;
@@ -263,10 +266,9 @@ kiln_status kiln_call(kiln_kernel *kernel, kiln_tensor *const *args, size_t arg_
   REQUIRE_POINTERS(results || !result_count);
   for (size_t i = 0; i < result_count; i++)
     results[i] = NULL;
-  REQUIRE_POINTERS(kernel);
   OpCall op;
   if (op_begin(&op, "call", (Tensors){args, arg_count}, NO_TENSORS) &&
       check_call(&op, kernel, arg_count, result_count))
-    call_kernel(&op, kernel, (Tensors){args, arg_count}, results);
+    call_kernel(&op, kernel, (Tensors){args, arg_count}, results, result_count);
   return op_end_all(&op, results, result_count);
 }

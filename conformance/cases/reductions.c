@@ -1,6 +1,8 @@
 /* Reductions: each over several sets of axes, and at the sizes where another way takes over. */
 #include "case.h"
 
+#include <float.h>
+
 typedef kiln_tensor *Reduce(kiln_tensor *x, const int *axes, int axis_count, bool keepdims);
 
 typedef struct Reduction {
@@ -99,6 +101,10 @@ static void var(Trial *t) {
   double count = (double)element_count(part_of(r, x->shape, true));
   FOR_EACH_INDEX (i, x->shape)
     add_term(y, i, pow(get(x, i) - get(means, i), 2) / (count - 1));
+  /* The square of the mean's own error is added to the variance, which shows when that is 0. */
+  for (int64_t n = 0; n < y->count; n++)
+    y->magnitudes[n] +=
+        pow(count * means->magnitudes[n], 2) * (t->type == KILN_F64 ? DBL_EPSILON : FLT_EPSILON);
   check_close(t, apply(r, x), y, 4);
 }
 
