@@ -288,7 +288,7 @@ Val likely(Emitter *em, Val condition) {
 }
 
 Loop begin_loop(Emitter *em) {
-  Loop loop = {new_block(em), NULL, NULL, 0};
+  Loop loop = {.head = new_block(em)};
   loop.exit = new_block(em);
   LLVMBuildBr(em->builder, loop.head);
   continue_in(em, loop.head);
@@ -301,6 +301,7 @@ void continue_if(Emitter *em, Loop loop, Val condition) {
   continue_in(em, body);
 }
 
+/* The test is at the bottom, with a copy in front. LLVM would take quadratic time to put it there. */
 Loop begin_range(Emitter *em, Val start, Val end, int64_t step) {
   if (LLVMIsAConstantInt(start) && LLVMIsAConstantInt(end)) {
     int64_t first = LLVMConstIntGetSExtValue(start), limit = LLVMConstIntGetSExtValue(end);
@@ -308,11 +309,12 @@ Loop begin_range(Emitter *em, Val start, Val end, int64_t step) {
       return (Loop){.index = start};
   }
   LLVMBasicBlockRef before = LLVMGetInsertBlock(em->builder);
-  Loop loop = begin_loop(em);
-  loop.step = step;
+  Loop loop = {.head = new_block(em), .end = end, .step = step};
+  loop.exit = new_block(em);
+  LLVMBuildCondBr(em->builder, compare(em, LLVMIntSLT, start, end), loop.head, loop.exit);
+  continue_in(em, loop.head);
   loop.index = LLVMBuildPhi(em->builder, LLVMTypeOf(start), "");
   LLVMAddIncoming(loop.index, &start, &before, 1);
-  continue_if(em, loop, compare(em, LLVMIntSLT, loop.index, end));
   return loop;
 }
 
@@ -322,7 +324,9 @@ void end_loop(Emitter *em, Loop loop) {
   if (loop.index) {
     Val next = LLVMBuildNSWAdd(em->builder, loop.index, const_like(loop.index, loop.step), "");
     LLVMAddIncoming(loop.index, &next, (LLVMBasicBlockRef[]){LLVMGetInsertBlock(em->builder)}, 1);
+    LLVMBuildCondBr(em->builder, compare(em, LLVMIntSLT, next, loop.end), loop.head, loop.exit);
+  } else {
+    LLVMBuildBr(em->builder, loop.head);
   }
-  LLVMBuildBr(em->builder, loop.head);
   continue_in(em, loop.exit);
 }

@@ -127,7 +127,7 @@ Val likely(Emitter *em, Val condition);
 
 typedef struct Loop {
   LLVMBasicBlockRef head, exit; /* NULL for a range of one trip */
-  Val index;
+  Val index, end;
   int64_t step;
 } Loop;
 

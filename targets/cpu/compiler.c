@@ -76,7 +76,7 @@ static const Level levels[] = {
 /* The lowering has already vectorised and fused, so LLVM only has to tidy up. */
 static const char passes[] =
     "function(lower-expect,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-    "loop-mssa(loop-rotate,licm),early-cse)";
+    "loop-mssa(licm),early-cse)";
 
 typedef struct CpuCompiler {
   Compiler base;
