@@ -127,8 +127,8 @@ typedef struct GpuTarget {
   int lane_bits;
   int shared_bytes, registers; /* the most that a block can have; registers of 32 bits */
   int multiprocessors;
-  int global_space, shared_space; /* LLVM's address spaces */
-  const char *atomic_scope;       /* LLVM's name for the whole device */
+  int global_space;         /* LLVM's address space for tensors */
+  const char *atomic_scope; /* LLVM's name for the whole device */
   bool converts_bf16;
 
   /* Adds the kernel's function, for the plan's slots, threads and tensor maps, and moves the builder into it.

@@ -304,7 +304,6 @@ GpuTarget ptx_target(int capability, bool hopper) {
       .lane_bits = 5,
       .registers = 65536,
       .global_space = PTX_GLOBAL,
-      .shared_space = PTX_SHARED,
       .atomic_scope = "device",
       .converts_bf16 = true,
       .begin_kernel = begin_kernel,

@@ -107,7 +107,6 @@ GpuTarget gcn_target(GcnFamily family) {
       .lane_bits = family == GCN_RDNA3 ? 5 : 6,
       .registers = family == GCN_RDNA3 ? 2 * 1536 * 32 : 4 * 512 * 64, /* SIMDs, registers and lanes */
       .global_space = GCN_GLOBAL,
-      .shared_space = GCN_SHARED,
       .atomic_scope = "agent",
       .begin_kernel = begin_kernel,
       .barrier = barrier,

@@ -251,7 +251,6 @@ void imitate_target(Machine *machine, const GpuTarget *real, Family family) {
   machine->target = (GpuTarget){.lane_bits = real->lane_bits,
                                 .registers = real->registers,
                                 .global_space = GLOBAL_SPACE,
-                                .shared_space = SHARED_SPACE,
                                 .atomic_scope = "",
                                 .begin_kernel = begin_kernel,
                                 .barrier = barrier,
