@@ -67,6 +67,9 @@ typedef struct Launch {
 
 /* measure.c */
 
+/* The one kernel of `file`, or of `source` if that is NULL. */
+kiln_kernel *create_kernel(const char *source, const char *file, const Defines *pins);
+
 Launch *launch_create(const Settings *settings, const Problem *problem);
 
 /* A launch that zeroes `count` integers. */
@@ -93,6 +96,11 @@ void measure_compile(const Settings *settings, const Workload *workload, Row *ro
 void measure_launch_cost(const Settings *settings, const Workload *workload, Row *row);
 void measure_warm_start(const Settings *settings, const Workload *workload, Row *row);
 void run_once(const Settings *settings, const Workload *workload);
+
+/* scaling.c: the compiler's time for a larger kernel, beside that for a smaller one. */
+
+void measure_growth_with_tile(const Settings *settings, const Workload *workload, Row *row);
+void measure_growth_with_length(const Settings *settings, const Workload *workload, Row *row);
 
 /* tensors.c: a workload's problem as tensor ops. That of bias_gelu stands for a chain of ten. */
 
@@ -124,8 +132,22 @@ typedef struct Report {
   double peak_flops, peak_bytes; /* a second, once the ceilings are in */
 } Report;
 
+/* Figures are 0 where they do not apply. */
+typedef struct Summary {
+  double seconds, of_ceiling, of_peer;
+} Summary;
+
 void report_begin(const Report *report, const char *device, const char *model);
-void report_row(Report *report, const Row *row);
+Summary report_row(Report *report, const Row *row);
 void report_end(const Report *report);
+
+/* chart.c */
+
+typedef struct Chart Chart;
+
+/* Dies at once if the file cannot be written. */
+Chart *chart_begin(const char *path, const char *title);
+void chart_add(Chart *chart, Label name, Summary summary);
+void chart_end(Chart *chart);
 
 #endif

@@ -21,7 +21,7 @@ from pathlib import Path
 class Row:
     name: str
     kind: str
-    """One of "speed", "launch" and "compile"."""
+    """One of "speed", "launch", "compile" and "tune"."""
     workload: str
     scores: dict[str, float | str] = field(default_factory=dict)
     flops: float = 0
@@ -69,6 +69,7 @@ def plan_rows(options: argparse.Namespace) -> list[Row]:
         Row("compile an elementwise kernel", "compile", f"bias_gelu {type_name} 64x4096"),
         Row("compile a row kernel", "compile", f"softmax {type_name} 64x4096"),
         Row("compile a dot kernel", "compile", f"matmul {type_name} 256x256x256"),
+        Row("first matmul, with tuning", "tune", f"matmul {type_name} 1024x1024x1024"),
     ]
     added = [word for word in options.words if ":" in word]
     rows = [row for row in standard if not options.words or any(word in row.name for word in options.words)]
@@ -99,7 +100,7 @@ def measure_rows(rows: list[Row], options: argparse.Namespace, folder: str) -> I
     """Rows share a worker, since PyTorch is slow to start, until one fails or needs cold caches."""
     worker, kind = None, None
     for row in rows:
-        if worker is None or kind is None or (kind == "compile") != (row.kind == "compile"):
+        if worker is None or kind is None or kind != row.kind:
             if worker:
                 worker.shutdown()
             worker = start_worker(folder, tunes=row.kind != "compile")

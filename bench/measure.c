@@ -59,7 +59,7 @@ static bool matches(const Array *output, const Samples *samples, double toleranc
   return true;
 }
 
-static kiln_kernel *create_kernel(const char *source, const char *file, const Defines *pins) {
+kiln_kernel *create_kernel(const char *source, const char *file, const Defines *pins) {
   kiln_module *module;
   kiln_kernel *kernel;
   must(file ? kiln_module_load(file, &module) : kiln_module_parse("kernel", source, strlen(source), &module));

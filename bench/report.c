@@ -15,11 +15,6 @@ static const Score *fastest(const Row *row, int first) {
   return best;
 }
 
-/* Figures are 0 where they do not apply. */
-typedef struct Summary {
-  double seconds, of_ceiling, of_peer;
-} Summary;
-
 static Summary summarize(Report *report, const Row *row) {
   const Score *own = row->kind == ROW_CEILING ? fastest(row, 0) : row->scores, *peer = fastest(row, 1);
   if (row->error[0] || !own)
@@ -131,13 +126,14 @@ void report_begin(const Report *report, const char *device, const char *model) {
   fflush(stdout);
 }
 
-void report_row(Report *report, const Row *row) {
+Summary report_row(Report *report, const Row *row) {
   Summary summary = summarize(report, row);
   if (report->is_json && report->rows > 0)
     putchar(',');
   (report->is_json ? print_json_row : print_table_row)(row, summary);
   report->rows++;
   fflush(stdout);
+  return summary;
 }
 
 void report_end(const Report *report) {

@@ -148,6 +148,17 @@ def first_calls(problem: Problem, device: str) -> Scores:
     return scores
 
 
+def first_tuned_calls(problem: Problem, device: str) -> Scores:
+    """torch.compile hands a product to PyTorch's library, unless it is asked to tune a kernel of its own."""
+    scores, reference = first_calls(problem, device), problem.reference()
+    for name, mode in [("torch.compile", "default"), ("with max-autotune", "max-autotune-no-cudagraphs")]:
+        torch.compiler.reset()
+        torch.compile(torch.neg)(problem.inputs[0])
+        compiled = torch.compile(problem.formula, mode=mode, dynamic=False)
+        scores[name] = check(problem, partial(compiled, *problem.inputs), reference)
+    return scores
+
+
 def measure(kind: str, workload: str, device: str) -> tuple[Scores, float, float]:
     """Returns the scores, then the operations and the bytes of one run, of which at most one is not 0."""
     torch.backends.cudnn.benchmark = True
@@ -157,6 +168,8 @@ def measure(kind: str, workload: str, device: str) -> tuple[Scores, float, float
     problem = make_problem(workload, device)
     if kind == "compile":
         return first_calls(problem, device), 0, 0
+    if kind == "tune":
+        return first_tuned_calls(problem, device), 0, 0
     if kind == "launch":
         return compare(problem, partial(time_on_host, problem)), 0, 0
     scores = compare(problem, time_on_gpu if problem.output.is_cuda else time_on_cpu)

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -44,6 +45,20 @@ def test_overhead_rows(tool):
         "new process, warm cache",
     ]
     assert all(row["seconds"] > 0 for row in rows)
+
+
+def test_a_larger_compile_stands_beside_a_smaller(tool):
+    (row,) = workload_rows(tool("kiln-bench", "--json", "16 times the row"))
+    assert row["seconds"] > 0
+    assert [peer["name"] for peer in row["peers"] if peer["seconds"] > 0] == ["N=4096"]
+
+
+def test_the_chart_shows_what_was_measured(tool):
+    (row,) = workload_rows(tool("kiln-bench", "--json", "--no-peers", "--chart=rows.svg", "softmax:64x256"))
+    texts = [text.text for text in ElementTree.parse("rows.svg").iterfind(".//{*}text")]
+    assert texts[-2] == row["name"]
+    assert float(texts[-1].rstrip("%")) == pytest.approx(100 * row["of_ceiling"], abs=0.51)
+    assert "no/rows.svg" in tool("kiln-bench", "--chart=no/rows.svg", "softmax:4x4", status=1).stderr
 
 
 def test_filters(tool):
