@@ -91,7 +91,8 @@ PyMODINIT_FUNC PyInit__kiln(void) {
       .m_base = PyModuleDef_HEAD_INIT, .m_name = "kiln._kiln", .m_size = -1, .m_methods = functions};
   PyObject *kernel_class = arrays_init() ? kernel_class_init() : NULL;
   PyObject *module = kernel_class ? PyModule_Create(&definition) : NULL;
-  if (module && (PyModule_AddObjectRef(module, "Kernel", kernel_class) < 0 || !tensor_class_init(module) ||
+  if (module && (PyModule_AddIntConstant(module, "version", kiln_version()) < 0 ||
+                 PyModule_AddObjectRef(module, "Kernel", kernel_class) < 0 || !tensor_class_init(module) ||
                  !ops_init(module) || PyModule_AddFunctions(module, backend_functions) < 0 ||
                  PyModule_AddFunctions(module, transfer_functions) < 0))
     Py_CLEAR(module);

@@ -234,10 +234,20 @@ PyObject *apply_kernel(const Kernel *kernel, kiln_kernel *code, PyObject *const 
   return result;
 }
 
-static bool add_op(PyObject *module, const Op *op, PyMethodDef *definition) {
-  *definition = (PyMethodDef){op->name, (PyCFunction)(void (*)(void))call_op, METH_FASTCALL, NULL};
+typedef struct Definition {
+  PyMethodDef method;
+  char signature[64]; /* for help(): the package exports unary and binary ops as they are */
+} Definition;
+
+static bool add_op(PyObject *module, const Op *op, Definition *definition) {
+  const char *parameters = !strcmp(op->letters, "t")    ? "x, /"
+                           : !strcmp(op->letters, "tt") ? "x1, x2, /"
+                                                        : "*arguments";
+  PyOS_snprintf(definition->signature, sizeof definition->signature, "%s(%s)\n--\n\n", op->name, parameters);
+  definition->method =
+      (PyMethodDef){op->name, (PyCFunction)(void (*)(void))call_op, METH_FASTCALL, definition->signature};
   PyObject *capsule = PyCapsule_New((void *)op, NULL, NULL);
-  PyObject *function = capsule ? PyCFunction_New(definition, capsule) : NULL;
+  PyObject *function = capsule ? PyCFunction_New(&definition->method, capsule) : NULL;
   bool added = function && PyModule_AddObjectRef(module, op->name, function) == 0;
   Py_XDECREF(function);
   Py_XDECREF(capsule);
@@ -246,7 +256,7 @@ static bool add_op(PyObject *module, const Op *op, PyMethodDef *definition) {
 
 bool ops_init(PyObject *module) {
   enum { OP_COUNT = sizeof ops / sizeof *ops };
-  static PyMethodDef definitions[OP_COUNT];
+  static Definition definitions[OP_COUNT];
   PyObject *single = PyModule_New("ops"), *tuples = PyModule_New("tuple_ops");
   bool added = single && tuples && PyModule_AddObjectRef(module, "ops", single) == 0 &&
                PyModule_AddObjectRef(module, "tuple_ops", tuples) == 0;

@@ -116,7 +116,7 @@ kiln_tensor *kiln_tile(kiln_tensor *x, const int64_t *repetitions, int count) {
 }
 
 typedef struct Padding {
-  int64_t before[KILN_MAX_RANK], after[KILN_MAX_RANK];
+  int64_t before[KILN_MAX_RANK], after[KILN_MAX_RANK]; /* negative to crop */
   kiln_pad_mode mode;
   kiln_tensor *value;
 } Padding;
@@ -130,10 +130,11 @@ static void store_padded(OpCall *op, const Padding *padding, kiln_tensor *y, kil
     op_store(op, y, x);
     return;
   }
-  int64_t before = padding->before[axis], after = padding->after[axis];
-  int64_t size = y->layout.shape[axis] - before - after;
-  kiln_tensor *head = part_of(y, axis, 0, before), *tail = part_of(y, axis, before + size, after);
-  store_padded(op, padding, part_of(y, axis, before, size), x, axis + 1);
+  int64_t before = max64(padding->before[axis], 0), after = max64(padding->after[axis], 0);
+  int64_t size = x->layout.shape[axis], kept = y->layout.shape[axis] - before - after;
+  kiln_tensor *head = part_of(y, axis, 0, before), *tail = part_of(y, axis, before + kept, after);
+  store_padded(op, padding, part_of(y, axis, before, kept),
+               part_of(x, axis, before - padding->before[axis], kept), axis + 1);
   switch (padding->mode) {
   case KILN_PAD_CONSTANT:
     op_store(op, head, padding->value);
@@ -150,23 +151,18 @@ static void store_padded(OpCall *op, const Padding *padding, kiln_tensor *y, kil
   }
 }
 
-/* Crops x by the negative widths, and notes the positive ones. */
-static kiln_tensor *plan_padding(OpCall *op, Padding *padding, kiln_tensor *x, int axis, int64_t before,
-                                 int64_t after) {
+static bool check_widths(OpCall *op, kiln_pad_mode mode, const kiln_tensor *x, int axis, int64_t before,
+                         int64_t after) {
   int64_t size = x->layout.shape[axis], widest = max64(before, after);
   if (widest >= INT64_C(1) << 60)
-    return op_fail(op, "the result is too large");
-  if (min64(before, after) < -size || size + min64(before, 0) + min64(after, 0) < 0)
-    return op_fail(op, "cannot crop more than the %" PRId64 " elements of axis %d", size, axis);
-  size += min64(before, 0) + min64(after, 0);
-  if (padding->mode == KILN_PAD_REFLECT && widest > 0 && widest >= size)
-    return op_fail(op, "to reflect %" PRId64 " elements, axis %d needs more than its %" PRId64, widest, axis,
-                   size);
-  if (padding->mode == KILN_PAD_REPLICATE && widest > 0 && size == 0)
-    return op_fail(op, "axis %d has no element to replicate", axis);
-  padding->before[axis] = max64(before, 0);
-  padding->after[axis] = max64(after, 0);
-  return part_of(x, axis, max64(-before, 0), size);
+    op_fail(op, "the result is too large");
+  else if (min64(before, after) < -size || size + min64(before, 0) + min64(after, 0) < 0)
+    op_fail(op, "cannot crop more than the %" PRId64 " elements of axis %d", size, axis);
+  else if (mode == KILN_PAD_REFLECT && widest > 0 && widest >= size)
+    op_fail(op, "to reflect %" PRId64 " elements, axis %d needs more than its %" PRId64, widest, axis, size);
+  else if (mode == KILN_PAD_REPLICATE && widest > 0 && size == 0)
+    op_fail(op, "axis %d has no element to replicate", axis);
+  return op_ok(op);
 }
 
 kiln_tensor *kiln_pad(kiln_tensor *x, const int64_t *widths, int width_count, kiln_pad_mode mode,
@@ -187,9 +183,10 @@ kiln_tensor *kiln_pad(kiln_tensor *x, const int64_t *widths, int width_count, ki
   Padding padding = {.mode = mode, .value = op_cast(&op, value ? value : kiln_scalar_int(0), x->type)};
   Strided whole = x->layout;
   for (int i = 0, axis = whole.rank - 1; i < width_count; i += 2, axis--) {
-    x = plan_padding(&op, &padding, x, axis, widths[i], widths[i + 1]);
-    if (!op_ok(&op))
+    if (!check_widths(&op, mode, x, axis, widths[i], widths[i + 1]))
       return op_end(&op, NULL);
+    padding.before[axis] = widths[i];
+    padding.after[axis] = widths[i + 1];
     whole.shape[axis] += widths[i] + widths[i + 1];
   }
   if (!op_shape(&op, whole.shape, whole.rank))

@@ -144,14 +144,14 @@ static void pad(Trial *t) {
   kiln_pad_mode mode = *(const kiln_pad_mode *)t->data;
   int64_t rows = mode == KILN_PAD_CONSTANT ? or_empty(t, 4) : 4, left = or_empty(t, 2);
   Array *x = input(t, SHAPE(or_empty(t, 2), 3, rows, 19));
-  Array *wanted = expected(t, t->type, SHAPE(x->shape.at[0], 2, rows + 3, left + 19 + 18));
+  Array *wanted = expected(t, t->type, SHAPE(x->shape.at[0], 3, rows + 3, left + 19 + 18));
   FOR_EACH_INDEX (i, wanted->shape) {
-    Index source = AT(i.at[0], i.at[1] + 1, padding_source(mode, i.at[2] - 3, rows),
+    Index source = AT(i.at[0], padding_source(mode, i.at[1] + 2, 3), padding_source(mode, i.at[2] - 3, rows),
                       padding_source(mode, i.at[3] - left, 19));
     set(wanted, i, is_inside(source, x->shape) ? get(x, source) : 7);
   }
   kiln_tensor *value = mode == KILN_PAD_CONSTANT ? kiln_scalar(7) : NULL;
-  check_equal(t, kiln_pad(x->tensor, KILN_SHAPE(left, 18, 3, 0, -1, 0), mode, value), wanted);
+  check_equal(t, kiln_pad(x->tensor, KILN_SHAPE(left, 18, 3, 0, -2, 2), mode, value), wanted);
 }
 
 static void errors(Trial *t) {

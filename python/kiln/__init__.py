@@ -7,6 +7,7 @@ kernels.matmul(a, b, c, BM=128)
 """
 
 # ruff: noqa: F403
+from . import _kiln
 from ._backend import *
 from ._creation import *
 from ._dtypes import *
@@ -19,3 +20,11 @@ from ._quantization import *
 from ._spatial import *
 from ._statistics import *
 from ._tensor import *
+
+__version__ = f"{_kiln.version // 1_000_000}.{_kiln.version // 1000 % 1000}.{_kiln.version % 1000}"
+
+# Tracebacks, pickles and help() then show the public names.
+for _public in [value for name, value in globals().items() if callable(value) and name[0] != "_"]:
+    if _public.__module__ != __name__:  # the extension's classes have it already, and are immutable
+        _public.__module__ = __name__
+del _public

@@ -28,6 +28,7 @@ class _Ops:
 class _TupleOps:
     def __getattr__(self, name: str) -> Callable[..., tuple[Tensor, ...]]: ...
 
+version: int
 ops: _Ops
 tuple_ops: _TupleOps
 

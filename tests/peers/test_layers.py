@@ -1,5 +1,7 @@
 """Softmax, norms, attention and quantization, beside PyTorch's."""
 
+from functools import partial
+
 import pytest
 import torch
 from drawing import EXACT, FLOATS, to_torch
@@ -37,15 +39,14 @@ def attention_ulps(draw):
 @pytest.mark.parametrize("masking", ["none", "causal", "bool", "float"])
 def test_scaled_dot_product_attention(draw, masking):
     q, k, v = attention_inputs(draw)
-    options = {
-        "is_causal": masking == "causal",
-        "scale": draw.choice([None, None, 0.1, 0.0]),
-        "enable_gqa": True,
-    }
+    options, scale = (
+        {"is_causal": masking == "causal", "enable_gqa": True},
+        draw.choice([None, None, 0.1, 0.0]),
+    )
     if masking in ("bool", "float"):
         shape = [*draw.broadcasting_to(q.shape[:2]), q.shape[2], k.shape[2]]
         options["attn_mask"] = draw.tensor(shape, torch.bool if masking == "bool" else None)
-    both = kiln.scaled_dot_product_attention, functional.scaled_dot_product_attention
+    both = (partial(library.scaled_dot_product_attention, scale=scale) for library in (kiln, functional))
     draw.compare(*both, q, k, v, **options, ulps=attention_ulps(draw), scale=2)
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torchvision
 from drawing import EXACT, FLOATS
 from torch.nn import functional
 
@@ -70,6 +69,7 @@ def test_same_padding_with_no_batch(draw):
 
 
 def test_deform_conv2d(draw):
+    torchvision = pytest.importorskip("torchvision")
     x, groups, inputs, outputs, kernel, options = convolution(draw, 2)
     weight, bias = draw.tensor([groups * outputs, inputs, *kernel]), draw.tensor([groups * outputs])
     batch, _, *sizes = functional.conv2d(x.theirs, weight.theirs, groups=groups, **options).shape

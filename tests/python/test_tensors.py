@@ -50,6 +50,13 @@ def test_a_backend_describes_itself():
     assert kiln.zeros(1).device is kiln.default_backend() is kiln.default_backend("cpu")
 
 
+def test_the_package_describes_itself(build):
+    assert (build / "libkiln.so").resolve().name == f"libkiln.so.{kiln.__version__}"
+    public = [value for name, value in vars(kiln).items() if callable(value) and name[0] != "_"]
+    assert {value.__module__ for value in public} == {"kiln"}
+    assert [str(inspect.signature(op)) for op in (kiln.exp, kiln.add)] == ["(x, /)", "(x1, x2, /)"]
+
+
 def test_ops_are_lazy_and_fuse_until_switched_off():
     backend = kiln.Backend()
     x = kiln.asarray(GRID, device=backend)

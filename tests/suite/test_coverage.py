@@ -19,6 +19,10 @@ def functions():
     return names
 
 
+def test_each_function_has_a_conformance_case(symbols):
+    assert {f"kiln_{name}" for name in functions()} - symbols("libkiln_conformance.so") == set()
+
+
 def test_each_function_is_bound_in_python(symbols):
     # Python counts references itself, and its numbers have one way in.
     left_out = {"scope_begin", "scope_end", "scalar", "scalar_int", "tensor_backend"}
