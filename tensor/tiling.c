@@ -9,7 +9,7 @@ extern const char maps_text[];
 static OpKernel low_rank = {.text = maps_text, .name = "elementwise", .is_untimed = true};
 static OpKernel high_rank = {.text = maps_text, .name = "elementwise_nd", .is_untimed = true};
 
-enum { LOW_RANK = 3, TILE_ELEMENTS = 2048, ROW_TILE_ELEMENTS = 1024 };
+enum { LOW_RANK = 3, TILE_ELEMENTS = 2048, ROW_TILE_ELEMENTS = 1024, TRANSPOSED_SIDE = 64 };
 
 /* Axes of the space that act as one. It steps as `inner`, the last of them, does. */
 typedef struct Run {
@@ -65,6 +65,15 @@ static void move_to_tile(Run *runs, int count, int run) {
   runs[run] = moved;
 }
 
+/* On a GPU, the lanes past a row's end idle. A CPU skips them, and its prefetcher wants memory in order. */
+static int64_t row_width(const Plan *plan, int64_t length) {
+  if (length <= 8)
+    return 8;
+  if (plan->backend->is_gpu)
+    return length <= 192 ? 64 : 512;
+  return length <= 64 ? 64 : length <= 512 ? 512 : TILE_ELEMENTS;
+}
+
 /* Picks the tile, which spans the last two runs, and may bring another there. */
 static void choose_tile(Plan *plan, Run *runs, int count) {
   int64_t length = count ? runs[count - 1].size : 1, width = TILE_ELEMENTS, height = 1;
@@ -72,8 +81,11 @@ static void choose_tile(Plan *plan, Run *runs, int count) {
   if (plan->row_axes) {
     width = (int64_t)1 << ceil_log2(length);
     height = max64(1, ROW_TILE_ELEMENTS / width);
+  } else if (second >= 0) {
+    width = length <= 8 ? 8 : TRANSPOSED_SIDE;
+    height = TRANSPOSED_SIDE * TRANSPOSED_SIDE / width;
   } else if (count > 1) {
-    width = length <= 8 ? 8 : length <= 192 || second >= 0 ? 64 : 512;
+    width = row_width(plan, length);
     height = TILE_ELEMENTS / width;
   }
   if (second < 0 && count > 1) {

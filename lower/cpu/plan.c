@@ -105,7 +105,7 @@ static Demand new_nest(Planner *p, int position) {
 static bool should_store(const Planner *p, const Op *op) {
   Demand demand = p->demands[op->id];
   if (demand.indexed || demand.depth > MAX_FUSED_DEPTH ||
-      ((demand.is_left_operand || (demand.along_rows && op->code == OP_PERMUTE)) &&
+      ((demand.is_left_operand || (demand.along_rows && (op->code == OP_PERMUTE || op->code == OP_LOAD))) &&
        wants_transposing(p->cpu, op, false)))
     return true;
   if (op->code == OP_LOAD && p->next_write[access_facts(p->cpu->em->function, op)->group] <= demand.last)
