@@ -79,6 +79,9 @@ const Op *known_keeper(const CpuLowering *cpu, const Op *op) {
   const Op *store = cpu->keepers[op->id];
   if (!store || store->code != OP_STORE)
     return NULL;
+  const Op *around = store->block->owner;
+  if (around && around->code == OP_FOR && !ir_is_within(op->block, store->block))
+    return NULL;
   for (int axis = 0; axis < store->access.rank; axis++)
     if (access_index(store, axis)->type.rank || !is_known_at(cpu, access_index(store, axis), op))
       return NULL;

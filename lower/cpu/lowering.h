@@ -219,7 +219,8 @@ void prefetch_at(CpuLowering *cpu, const Op *host, const Point *point);
 /* edges.c */
 void plan_edges(CpuLowering *cpu);
 
-/* The one store that all of a tile ends in, if its position is known at the tile's op; else NULL. */
+/* The one store that all of a tile ends in, if its position and its loop's index are known at the tile's op;
+ * else NULL. */
 const Op *known_keeper(const CpuLowering *cpu, const Op *op);
 
 /* How much of a tile's axis, from its start, any store keeps. It may be negative. */
