@@ -6,6 +6,7 @@ import pytest
 import torch
 from drawing import EXACT, FLOATS, to_torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import kiln
 
@@ -47,7 +48,8 @@ def test_scaled_dot_product_attention(draw, masking):
         shape = [*draw.broadcasting_to(q.shape[:2]), q.shape[2], k.shape[2]]
         options["attn_mask"] = draw.tensor(shape, torch.bool if masking == "bool" else None)
     both = (partial(library.scaled_dot_product_attention, scale=scale) for library in (kiln, functional))
-    draw.compare(*both, q, k, v, **options, ulps=attention_ulps(draw), scale=2)
+    with sdpa_kernel(SDPBackend.MATH):  # PyTorch's fused one scales its causal mask, and 0 * -inf is NaN
+        draw.compare(*both, q, k, v, **options, ulps=attention_ulps(draw), scale=2)
 
 
 def test_attention_with_a_cache(draw):
