@@ -101,10 +101,12 @@ typedef struct Map {
 } Map;
 
 static kiln_tensor *make_map(OpCall *op, Map map, Tensors given) {
-  if (given.count == 0 || given.count > MAX_STEP_OPERANDS)
+  if (given.count == 0 || given.count > MAX_STEP_OPERANDS) {
     op_check(op, fail(KILN_ERROR_INTERNAL, "an elementwise function takes 1 to 8 operands"));
+    return failure_of(op);
+  }
   kiln_tensor *operands[MAX_STEP_OPERANDS];
-  for (size_t i = 0; i < given.count && op_ok(op); i++)
+  for (size_t i = 0; i < given.count; i++)
     operands[i] = op_operand(op, given.items[i]);
   Strided layout;
   if (!op_ok(op) || !op_common_shape(op, given, &layout))
@@ -237,18 +239,21 @@ static bool is_writable(const Task *task, const Term *term) {
   for (int i = 0; i < task->arg_count; i++)
     if (task->args[i].edge.term == term && !(task->written >> i & 1))
       return false;
-  return term->kind == TERM_OUTPUT && term->uses == 0;
+  return term && term->kind == TERM_OUTPUT && term->uses == 0;
 }
 
 /* Links a task whose arguments are filled in, or frees it. */
 static void add_task(OpCall *op, Task *task) {
   bool writes = false;
-  for (int i = 0; i < task->arg_count && op_ok(op); i++) {
+  for (int i = 0; i < task->arg_count; i++) {
     const Edge *edge = &task->args[i].edge;
     if (!(task->written >> i & 1))
       continue;
-    if (!is_writable(task, edge->term))
+    if (!is_writable(task, edge->term)) {
       op_check(op, fail(KILN_ERROR_INTERNAL, "argument %d of a launch is not a new output", i));
+      free(task);
+      return;
+    }
     writes |= layout_size(&edge->layout) > 0;
   }
   for (int i = 0; i < task->arg_count && writes && op_ok(op); i++)

@@ -98,7 +98,7 @@ static bool is_contiguous_along(const Strided *layout, int axis) {
   return layout->shape[axis] > 1 && llabs(layout->strides[axis]) == 1;
 }
 
-static void pose(OpCall *op, Problem *problem, kiln_tensor *x, unsigned axes) {
+static bool pose(OpCall *op, Problem *problem, kiln_tensor *x, unsigned axes) {
   int kept_rank = x->layout.rank - __builtin_popcount(axes);
   Strided layout = {0};
   x = kept_first(op, x, axes, problem->finds_position);
@@ -111,6 +111,7 @@ static void pose(OpCall *op, Problem *problem, kiln_tensor *x, unsigned axes) {
   if (problem->is_swapped)
     layout = layout_permute(&layout, (int[]){1, 0, 2, 3});
   problem->x = op_view(op, x, &layout);
+  return op_ok(op);
 }
 
 /* Ways */
@@ -248,9 +249,7 @@ static int list_ways(const OpCall *op, const Problem *problem, bool is_wide, Way
 }
 
 static kiln_tensor *reduce(OpCall *op, Problem problem, kiln_tensor *x, unsigned axes) {
-  if (op_ok(op))
-    pose(op, &problem, x, axes);
-  if (!op_ok(op))
+  if (!op_ok(op) || !pose(op, &problem, x, axes))
     return op->outermost->failure;
   /* A CPU likes a few wide strips of columns, and a GPU many narrow ones. */
   bool likes_wide = !op->is_gpu;

@@ -158,7 +158,7 @@ int64_t kiln_tensor_size(const kiln_tensor *tensor) {
 kiln_tensor *kiln_scalar_number(kiln_number value) {
   Literal literal = literal_from_number(value);
   if (literal.element == KILN_NO_TYPE)
-    return tensor_hand_over(
+    return tensor_hand_over( // NOLINT(clang-analyzer-unix.Malloc): it cannot count owners
         tensor_failure(fail(KILN_ERROR_ARGUMENT, "scalar: the number must have a type that data can have")));
   kiln_tensor *tensor = allocate(NULL);
   if (!tensor)

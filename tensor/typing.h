@@ -27,6 +27,7 @@ kiln_tensor *elementwise_call(Elementwise *rule, Tensors operands);
 /* The same within an op. */
 kiln_tensor *op_elementwise(OpCall *op, Elementwise *rule, Tensors operands);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): these are definitions */
 #define DEFINE_UNARY(file, op, typing, kinds)                                                                \
   kiln_tensor *kiln_##op(kiln_tensor *x) {                                                                   \
     static Elementwise rule = ELEMENTWISE(file, op, typing, kinds);                                          \
@@ -34,9 +35,10 @@ kiln_tensor *op_elementwise(OpCall *op, Elementwise *rule, Tensors operands);
   }
 
 #define DEFINE_BINARY(file, op, a, b, typing, kinds)                                                         \
-  kiln_tensor *kiln_##op(kiln_tensor *(a), kiln_tensor *(b)) {                                               \
+  kiln_tensor *kiln_##op(kiln_tensor *a, kiln_tensor *b) {                                                   \
     static Elementwise rule = ELEMENTWISE(file, op, typing, kinds);                                          \
     return elementwise_call(&rule, TENSORS(a, b));                                                           \
   }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

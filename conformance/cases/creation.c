@@ -101,7 +101,8 @@ static void normal(Trial *t) {
 static void bernoulli(Trial *t) {
   Array *wanted = expected(t, t->type, SHAPE(or_empty(t, 7), 45));
   int64_t first = start_stream(t);
-  for (double probability = 0; probability <= 1; probability += 0.25, first += wanted->count) {
+  for (int quarters = 0; quarters <= 4; quarters++, first += wanted->count) {
+    double probability = quarters / 4.0;
     for (int64_t n = 0; n < wanted->count; n++)
       wanted->values[n] = fraction(KILN_F32, first + n, 0) < probability;
     check_equal(t, kiln_bernoulli(t->backend, DIMS(wanted->shape), probability, t->type), wanted);

@@ -32,7 +32,7 @@ static FILE *open_in(const char *folder, const char *name, char **path, int64_t 
 }
 
 static void *read_bytes(FILE *file, const char *path, int64_t offset, int64_t size) {
-  void *bytes = allocate((size_t)size + 1, 1);
+  void *bytes = allocate((size_t)size, 1);
   if (fseeko(file, offset, SEEK_SET) != 0 || fread(bytes, 1, (size_t)size, file) != (size_t)size)
     errx(1, "%s: %s", path, ferror(file) ? "a read failed" : "the file is cut short");
   return bytes;
@@ -42,7 +42,7 @@ static json_t *parse_object(FILE *file, const char *path, int64_t offset, int64_
   if (size > MAX_JSON_BYTES)
     errx(1, "%s: its JSON is longer than the limit of %d MiB", path, MAX_JSON_BYTES >> 20);
   char *text = read_bytes(file, path, offset, size);
-  size_t mark = strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+  size_t mark = size >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
   json_error_t error;
   json_t *object = json_loadb(text + mark, (size_t)size - mark, JSON_REJECT_DUPLICATES, &error);
   free(text);

@@ -131,9 +131,9 @@ static Form *want(const GpuLowering *gpu, const Op *op, Layout layout) {
   if (op->type.rank == 0)
     return NULL;
   check_size(gpu, op, &layout);
-  Form *known = find_form(plan, &layout);
-  if (known)
-    return known;
+  for (int i = 0; i < plan->forms.count; i++)
+    if (same_layout(&plan->forms.items[i].tile.layout, &layout))
+      return &plan->forms.items[i];
   PUSH(gpu->em->arena, plan->forms, (Form){.tile.layout = layout});
   return &plan->forms.items[plan->forms.count - 1];
 }

@@ -6,7 +6,6 @@
 #include <llvm-c/Core.h>
 #include <sys/syscall.h>
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 char *__wrap_LLVMGetHostCPUName(void);
 char *__wrap_LLVMGetHostCPUFeatures(void);
 long __real_syscall(long number, ...);
@@ -25,7 +24,6 @@ char *__wrap_LLVMGetHostCPUFeatures(void) {
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f) {
   return number == SYS_arch_prctl ? 0 : __real_syscall(number, a, b, c, d, e, f);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static void compiles(void) {
   char *object = NULL;

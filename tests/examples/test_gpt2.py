@@ -20,7 +20,10 @@ def random_weights():
     shapes = {"wte.weight": (len(SPELLINGS), WIDTH), "wpe.weight": (CONTEXT, WIDTH)}
     layer = {"ln_1": (1,), "attn.c_attn": (1, 3), "attn.c_proj": (1, 1)}
     layer |= {"ln_2": (1,), "mlp.c_fc": (1, 4), "mlp.c_proj": (4, 1)}
-    for name, sizes in {"ln_f": (1,), **{f"h.{i}.{k}": v for i in range(LAYERS) for k, v in layer.items()}}.items():
+    for name, sizes in {
+        "ln_f": (1,),
+        **{f"h.{i}.{k}": v for i in range(LAYERS) for k, v in layer.items()},
+    }.items():
         shapes[f"{name}.weight"] = tuple(WIDTH * size for size in sizes)
         shapes[f"{name}.bias"] = (WIDTH * sizes[-1],)
     random = np.random.default_rng(0)
@@ -42,9 +45,13 @@ def reference_logits(tokens):
     count = len(tokens)
     x = WEIGHTS["wte.weight"][tokens].astype("f8") + WEIGHTS["wpe.weight"][:count]
     for h in (f"h.{i}." for i in range(LAYERS)):
-        q, k, v = linear(norm(x, h + "ln_1"), h + "attn.c_attn").reshape(count, 3, HEADS, -1).transpose(1, 2, 0, 3)
+        q, k, v = (
+            linear(norm(x, h + "ln_1"), h + "attn.c_attn").reshape(count, 3, HEADS, -1).transpose(1, 2, 0, 3)
+        )
         p = np.tril(np.exp(q @ k.mT / np.sqrt(WIDTH / HEADS)))
-        x = x + linear((p / p.sum(-1, keepdims=True) @ v).transpose(1, 0, 2).reshape(count, -1), h + "attn.c_proj")
+        x = x + linear(
+            (p / p.sum(-1, keepdims=True) @ v).transpose(1, 0, 2).reshape(count, -1), h + "attn.c_proj"
+        )
         y = linear(norm(x, h + "ln_2"), h + "mlp.c_fc")
         x = x + linear(y / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3))), h + "mlp.c_proj")
     return norm(x, "ln_f") @ WEIGHTS["wte.weight"].T

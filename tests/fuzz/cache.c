@@ -52,7 +52,6 @@ static void edit_file(const char *path) {
   close(file);
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 __typeof__(cache_read) __real_cache_read, __wrap_cache_read;
 
 bool __wrap_cache_read(const Cache *cache, Hash key, void *record, size_t record_size, char **bytes,
@@ -87,7 +86,6 @@ bool __wrap_cache_read(const Cache *cache, Hash key, void *record, size_t record
   pthread_mutex_unlock(&lock);
   return is_hit;
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static kiln_status load(void *state, const kiln_code *code, void **loaded) {
   EXPECT(((const char *)code->bytes)[code->byte_count] == 0);

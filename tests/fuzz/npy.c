@@ -11,7 +11,6 @@
 static jmp_buf refusal;
 static FILE *opened;
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 FILE *__real_fopen(const char *path, const char *mode);
 FILE *__wrap_fopen(const char *path, const char *mode);
 void *__real_allocate(size_t count, size_t item_size);
@@ -46,7 +45,6 @@ void __wrap_die(const char *format, ...) {
   (void)fclose(opened);
   longjmp(refusal, 1);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static int file;

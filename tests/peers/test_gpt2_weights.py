@@ -44,7 +44,7 @@ def test_logits_and_greedy_tokens(tool, folder, model):
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 def test_narrow_types_predict_nearly_the_same(tool, folder, model, precision):
-    """GPT-2's logits lie near -100, where bf16 has steps of 0.5. Rounding them alone costs about 0.01 nats."""
+    """GPT-2's logits lie near -100, where bf16 has steps of 0.5. That rounding costs about 0.01 nats."""
     _, logits, expected = generate(tool, folder, model, precision)
     divergence = (expected.softmax(-1) * (expected.log_softmax(-1) - logits.log_softmax(-1))).sum(-1)
     assert divergence.mean() < 0.1
