@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Zero in a field means its default. */
+/* Zero in a field means its default, and so do NULL options. */
 typedef struct kiln_attention_options {
   size_t size;  /* sizeof(kiln_attention_options) */
   double scale; /* 1 / sqrt(D) by default */

@@ -22,11 +22,13 @@ typedef struct kiln_tensor kiln_tensor;
 #define KILN_TENSORS(...)                                                                                    \
   ((kiln_tensor *[]){__VA_ARGS__}), (sizeof((kiln_tensor *[]){__VA_ARGS__}) / sizeof(kiln_tensor *))
 #endif
+
+/* In place of KILN_AXES: kiln_sum(x, KILN_ALL_AXES, false). */
 #define KILN_ALL_AXES NULL, 0
 
 /* Backends */
 
-/* Zero in a field means its default. */
+/* Zero in a field means its default, and so do NULL options. */
 typedef struct kiln_backend_options {
   size_t size;          /* sizeof(kiln_backend_options) */
   kiln_type float_type; /* where no operand decides; the `float` of the client's variant by default */

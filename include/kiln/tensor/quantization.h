@@ -17,7 +17,7 @@ typedef enum kiln_granularity {
   KILN_GRANULARITY_GROUP,   /* `group_size` neighbours on `axis`: the tensor's, with one position a group */
 } kiln_granularity;
 
-/* Zero in a field means its default. */
+/* Zero in a field means its default, and so does a NULL scheme. */
 typedef struct kiln_quantization {
   size_t size; /* sizeof(kiln_quantization) */
   int bits;    /* 8 by default, for codes from -128 to 127; or 4, from -8 to 7, in groups of an even size */
