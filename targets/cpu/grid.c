@@ -88,9 +88,12 @@ static void work(Job *job, int thread) {
   atomic_fetch_add_explicit(&job->handovers, 1, memory_order_release);
 }
 
+/* The team is always whole: libgomp ends the threads that a smaller one leaves out, and the next launch would
+ * have to start them again. */
 __attribute__((no_sanitize("thread"))) static void work_in_team(Job *job) {
-#pragma omp parallel num_threads(job->threads)
-  work(job, omp_get_thread_num());
+#pragma omp parallel
+  if (omp_get_thread_num() < job->threads)
+    work(job, omp_get_thread_num());
 }
 
 /* A forked child would wait for ever on threads that it does not have. */
