@@ -8,6 +8,7 @@ enum {
   CHUNK_BYTES = 2 << 20,     /* a huge page, on CPUs and GPUs alike */
   LARGE_BYTES = 1 << 20,     /* a block of this size or more is large */
   LARGE_ROUNDING = 64 << 10, /* of a large block's size */
+  SHARED_CHUNK_BYTES = 32 << 20,
   IDLE_ALLOWANCE = 256 << 20,
 };
 
@@ -81,13 +82,15 @@ static void absorb_next(PoolBlock *block) {
   free(next);
 }
 
-/* Adds a free chunk of at least `size` bytes; a `frugal` one has no more. */
+/* Adds a free chunk of at least `size` bytes; a `frugal` one has no more. As the pool grows, blocks of a few
+ * megabytes come to share chunks, since each by itself would leave much of its last page unused. */
 static kiln_status grow(Pool *pool, size_t size, bool frugal, PoolBlock **chunk) {
   size_t room = pool->limit - pool->usage.reserved;
   if (size > room)
     return fail(KILN_ERROR_MEMORY, "the pool holds %zu bytes, and its limit is %zu", pool->usage.reserved,
                 pool->limit);
-  size_t generous = (size_t)round_up((int64_t)size, CHUNK_BYTES);
+  int64_t shared = size < LARGE_BYTES ? 0 : min64((int64_t)pool->usage.reserved / 8, SHARED_CHUNK_BYTES);
+  size_t generous = (size_t)round_up(max64((int64_t)size, shared), CHUNK_BYTES);
   size_t chunk_size = frugal || generous > room / 2 ? size : generous;
   const kiln_server *server = pool->channel->server;
   void *address = NULL;
