@@ -11,6 +11,9 @@ static const double slack[] = {3, 1.5, 1.25, 1.15, 1.1, 1.05, 1};
 static const double cold_seconds = 5e-3; /* what a first run may lose to page faults and waking threads */
 static const double tie = 1.02;          /* within this of the best time, the better rank wins */
 
+/* This many first runs that compile are outside the budget, or the first could leave no time for a rival. */
+enum { FREE_FIRST_RUNS = 4 };
+
 static size_t span_of(const View *view) {
   return view->high - view->low;
 }
@@ -204,10 +207,13 @@ static int drop_slow_runners(const Race *race, Standings *standings, int round) 
 static kiln_status run_rounds(Race *race, double deadline, Standings *standings) {
   for (int round = 0; round < COUNT_OF(slack); round++) {
     for (int i = 0; i < race->runner_count; i++) {
-      if (standings->leader >= 0 && clock_seconds() > deadline)
+      bool is_free = race->first_run_compiles && round == 0 && i < FREE_FIRST_RUNS;
+      double start = clock_seconds();
+      if (!is_free && standings->leader >= 0 && start > deadline)
         return KILN_OK;
       if (!standings->runners[i].is_out)
         TRY(run_once(race, standings, round, i));
+      deadline += is_free ? clock_seconds() - start : 0;
       find_leader(race, standings);
     }
     if (drop_slow_runners(race, standings, round) < 2)
