@@ -44,6 +44,11 @@ typedef struct Surveyor {
   Survey found;
 } Surveyor;
 
+/* Of several tasks under a map, the last to run can take it, since the others' results exist by then. */
+static bool is_later(const Term *term, const Term *other) {
+  return !other || term->depth > other->depth;
+}
+
 /* `whole` is how the first map sees this one, or NULL unless that is one to one. */
 static void survey(Surveyor *surveyor, Term *map, const Strided *whole) {
   kiln_backend *backend = surveyor->backend;
@@ -61,7 +66,7 @@ static void survey(Surveyor *surveyor, Term *map, const Strided *whole) {
       survey(surveyor, edge->term, is_whole ? &seen : NULL);
     else if (!is_whole)
       surveyor->found.spreads_a_row |= is_row_reduction(edge->term);
-    else if (!surveyor->found.anchor.term && takes_epilogue(edge->term))
+    else if (is_later(edge->term, surveyor->found.anchor.term) && takes_epilogue(edge->term))
       surveyor->found.anchor = (Edge){edge->term, seen};
   }
 }

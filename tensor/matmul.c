@@ -11,6 +11,7 @@ static OpKernel matmul_skinny = {.text = matmul_text, .name = "matmul_skinny"};
 static OpKernel matmul_parts = {.text = matmul_text, .name = "matmul_parts"};
 static OpKernel matmul_sum_parts = {.text = matmul_text, .name = "matmul_sum_parts", .is_untimed = true};
 static OpKernel matvec_along_k = {.text = matmul_text, .name = "matvec_along_k"};
+static OpKernel matvec_in_streams = {.text = matmul_text, .name = "matvec_in_streams", .is_untimed = true};
 static OpKernel matvec_along_n = {.text = matmul_text, .name = "matvec_along_n"};
 static OpKernel matmul_groups = {.text = matmul_text, .name = "matmul_groups"};
 static OpKernel matvec_groups = {.text = matmul_text, .name = "matvec_groups"};
@@ -22,6 +23,8 @@ enum {
   SKINNY_ROWS = 16, /* matmul_skinny's BM */
   PART_SIDE = 64,   /* of matmul_parts's tiles */
   LEAST_PART_DEPTH = 128,
+  MANY_PARTS = 16,         /* from which split-K is likelier to win than tiles */
+  MANY_COLUMNS = 512,      /* enough to keep a device busy, a few to a program */
   SMALLEST_RACE = 1 << 16, /* elements of b, below which no way is worth compiling to save time */
 };
 
@@ -48,8 +51,9 @@ static kiln_tensor *by_tiles(OpCall *op, const void *context) {
   return p->m <= SKINNY_ROWS ? launch(op, p, &matmul_skinny, 0) : launch(op, p, &matmul, 0);
 }
 
+/* A race cannot pick between these two, since it finds b in the cache, where streams gain nothing. */
 static kiln_tensor *by_vectors_along_k(OpCall *op, const void *product) {
-  return launch(op, product, &matvec_along_k, B_INLINED);
+  return launch(op, product, op->is_gpu ? &matvec_along_k : &matvec_in_streams, B_INLINED);
 }
 
 static kiln_tensor *by_vectors_along_n(OpCall *op, const void *product) {
@@ -59,7 +63,7 @@ static kiln_tensor *by_vectors_along_n(OpCall *op, const void *product) {
 /* How many shares of K would keep the device busy. */
 static int64_t part_count(const OpCall *op, const Product *p) {
   int64_t tiles = p->batch[0] * p->batch[1] * ceil_div(p->m, PART_SIDE) * ceil_div(p->n, PART_SIDE);
-  return min64((op->is_gpu ? 256 : 96) / max64(tiles, 1), p->k / LEAST_PART_DEPTH);
+  return min64((op->is_gpu ? 128 : 96) / tiles, p->k / LEAST_PART_DEPTH);
 }
 
 static kiln_tensor *by_parts(OpCall *op, const void *context) {
@@ -74,19 +78,23 @@ static kiln_tensor *by_parts(OpCall *op, const void *context) {
   return c;
 }
 
+/* Each way in a race has to be compiled and tuned, so only those that could win take part. */
 static kiln_tensor *multiply_floats(OpCall *op, const Product *p) {
   Way ways[3];
   int count = 0;
-  bool is_split = part_count(op, p) > 1;
   if (p->m <= VECTOR_ROWS && p->k * p->n > SKINNY_ROWS * SKINNY_ROWS) {
     Strided b = stored_layout(op, p->b);
-    ways[count++] = p->n == 1 || llabs(b.strides[2]) < llabs(b.strides[3])
-                        ? (Way){"vectors along K", by_vectors_along_k}
-                        : (Way){"vectors along N", by_vectors_along_n};
+    bool is_along_k = p->n == 1 || llabs(b.strides[2]) < llabs(b.strides[3]);
+    if (is_along_k && p->m == 1 && p->n >= MANY_COLUMNS)
+      return by_vectors_along_k(op, p);
+    ways[count++] = is_along_k ? (Way){"vectors along K", by_vectors_along_k}
+                               : (Way){"vectors along N", by_vectors_along_n};
   }
-  ways[count++] = (Way){"tiles", by_tiles};
-  if (is_split)
-    ways[count++] = (Way){"split-K", by_parts};
+  Way tiles = {"tiles", by_tiles}, split = {"split-K", by_parts};
+  int64_t parts = part_count(op, p);
+  ways[count++] = parts < MANY_PARTS ? tiles : split;
+  if (parts > 1)
+    ways[count++] = parts < MANY_PARTS ? split : tiles;
   if (count == 1 || size_of(p->b) < SMALLEST_RACE)
     return ways[0].build(op, p);
   return op_choose(op, "matmul", TENSORS(p->a, p->b), ways, count, p);

@@ -27,6 +27,22 @@ static void shaped(Trial *t) {
   check_product(t, *(const Shapes *)t->data);
 }
 
+/* Halves of whole numbers, whose sums are exact in f32 in any order. */
+static Array *halves(Trial *t, Shape shape) {
+  Array *whole = input_between(t, KILN_I8, shape, -2, 2);
+  for (int64_t n = 0; n < whole->count; n++)
+    whole->values[n] /= 2;
+  return given(t, t->type, shape, whole->values);
+}
+
+/* A broadcast along K makes all of a sum's terms equal, and then their roundings add up rather than cancel.
+ */
+static void deep(Trial *t) {
+  const Shapes *shapes = t->data;
+  Array *a = halves(t, shapes->a), *b = halves(t, shapes->b);
+  check_equal(t, kiln_matmul(a->tensor, b->tensor), product(t, a, b, shapes->c));
+}
+
 static void vectors(Trial *t) {
   Array *row = input(t, SHAPE(1, 40)), *square = input(t, SHAPE(2, 40, 40)), *column = input(t, SHAPE(40, 1));
   kiln_tensor *left = kiln_reshape(row->tensor, KILN_SHAPE(40)),
@@ -40,6 +56,18 @@ static void vectors(Trial *t) {
   c = product(t, row, column, SHAPE(1, 1));
   c->shape = SCALAR;
   check_close(t, kiln_matmul(left, right), c, 1);
+}
+
+/* As a linear layer decodes: by transposed weights, and with a bias. */
+static void linear(Trial *t) {
+  Array *x = input(t, SHAPE(1, 70)), *weights = input(t, SHAPE(517, 70)), *bias = input(t, SHAPE(517));
+  Array *y = expected(t, t->type, SHAPE(1, 517));
+  FOR_EACH_INDEX (i, weights->shape)
+    add_term(y, AT(0, i.at[0]), get(x, i) * get(weights, i));
+  FOR_EACH_INDEX (i, y->shape)
+    add_term(y, i, get(bias, i));
+  kiln_tensor *c = kiln_matmul(x->tensor, kiln_transpose(weights->tensor, 0, 1));
+  check_close(t, kiln_add(c, bias->tensor), y, 2 + rounding_ulps(t->type));
 }
 
 static void wraps(Trial *t) {
@@ -76,6 +104,26 @@ static void epilogue(Trial *t) {
   check_close(t, y, c, 2);
 }
 
+/* The last sum has two products under it, and must go with the one that runs last. */
+static void residuals(Trial *t) {
+  Array *x = input(t, SHAPE(9, 20)), *weights = input(t, SHAPE(20, 20));
+  kiln_tensor *y = x->tensor;
+  size_t before = backend_info(t).launches;
+  kiln_scope_begin();
+  for (int layer = 0; layer < 2; layer++)
+    y = kiln_add(y, kiln_matmul(y, weights->tensor));
+  y = kiln_scope_end(y);
+  check_ok(t, kiln_evaluate(&y, 1));
+  size_t count = backend_info(t).launches - before;
+  check_that(t, count == (t->mode == UNFUSED ? 4 : 2), "it took %zu launches", count);
+
+  Array *middle = read_back(t, kiln_add(x->tensor, kiln_matmul(x->tensor, weights->tensor)));
+  Array *wanted = product(t, middle, weights, x->shape);
+  FOR_EACH_INDEX (i, x->shape)
+    add_term(wanted, i, get(middle, i));
+  check_close(t, y, wanted, 2);
+}
+
 static void errors(Trial *t) {
   kiln_tensor *x = input(t, SHAPE(2, 3, 4))->tensor, *y = input(t, SHAPE(3, 4, 5))->tensor;
   CHECK_REFUSED(t, kiln_matmul(x, x), "matmul", "[2, 3, 4]", "4 and 3 differ");
@@ -105,8 +153,9 @@ const Case matmul_cases[] = {
     {"matmul/tangled batches", shaped, TYPE(F32),
      SHAPES({5, {2, 1, 2, 3, 4}}, {4, {3, 1, 4, 2}}, {5, {2, 3, 2, 3, 2}})},
     {"matmul/one row", shaped, FLOATS, SHAPES({2, {1, 300}}, {2, {300, 77}}, {2, {1, 77}})},
-    {"matmul/few rows, deep", shaped, FLOATS, SHAPES({2, {3, 1000}}, {2, {1000, 67}}, {2, {3, 67}})},
-    {"matmul/deep", shaped, FLOATS, SHAPES({2, {18, 4100}}, {2, {4100, 17}}, {2, {18, 17}})},
+    {"matmul/one row, many columns", linear, FLOATS},
+    {"matmul/few rows, deep", deep, FLOATS, SHAPES({2, {3, 1000}}, {2, {1000, 67}}, {2, {3, 67}})},
+    {"matmul/deep", deep, FLOATS, SHAPES({2, {18, 4100}}, {2, {4100, 17}}, {2, {18, 17}})},
     {"matmul/vectors", vectors, NUMBERS},
     {"matmul/65536 batches", shaped, TYPE(F32), PLAIN,
      &(const Shapes){{3, {65536, 4, 4}}, {3, {65536, 4, 4}}, {3, {65536, 4, 4}}}},
@@ -114,6 +163,7 @@ const Case matmul_cases[] = {
     {"matmul/exact", is_exact, TYPE(F32) | TYPE(I64), PLAIN},
     {"matmul/promotes", promotes, TYPE(F32), PLAIN},
     {"matmul/epilogue", epilogue, TYPE(F32), PLAIN},
+    {"matmul/residuals", residuals, TYPE(F32), PLAIN},
     {"matmul/errors", errors, TYPE(F32), PLAIN},
     {"matmul/past 2^31", past_2_31, TYPE(U8) | TYPE(BF16), LARGE},
     {0},

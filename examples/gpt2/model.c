@@ -11,8 +11,10 @@ void must(kiln_status status) {
     errx(1, "%s", kiln_error_message());
 }
 
+/* The scope lets go of the bare product, which then need never be stored. */
 static kiln_tensor *linear(kiln_tensor *x, Affine layer) {
-  return kiln_add(kiln_matmul(x, kiln_transpose(layer.weight, 0, 1)), layer.bias);
+  kiln_scope_begin();
+  return kiln_scope_end(kiln_add(kiln_matmul(x, kiln_transpose(layer.weight, 0, 1)), layer.bias));
 }
 
 static kiln_tensor *norm(const Model *model, kiln_tensor *x, Affine layer) {
