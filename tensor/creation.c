@@ -86,8 +86,10 @@ kiln_tensor *kiln_arange(kiln_backend *backend, double start, double stop, doubl
   if (type == KILN_BOOL)
     return op_end(&op, op_fail(&op, "the type must be a number's, not bool"));
   double steps = ceil((stop - start) / step);
-  if (!isfinite(step) || !isfinite(steps) || steps >= 0x1p60)
+  if (!isfinite(step) || !isfinite(steps))
     return op_end(&op, op_fail(&op, "cannot count from %g to %g in steps of %g", start, stop, step));
+  if (steps >= 0x1p60)
+    return op_end(&op, op_too_large(&op));
   if (is_integer(type)) {
     if (!check_whole(&op, start, "start") || !check_whole(&op, stop, "stop") ||
         !check_whole(&op, step, "step"))

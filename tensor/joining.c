@@ -48,7 +48,7 @@ kiln_tensor *kiln_concat(kiln_tensor *const *tensors, size_t count, int axis) {
       return op_end(&op, op_fail(&op, "tensor %zu, of shape %s, must match the first on every axis but %d", i,
                                  shape_text(tensors[i]->layout.shape, others.rank).text, axis));
     if (__builtin_add_overflow(whole.shape[axis], tensors[i]->layout.shape[axis], &whole.shape[axis]))
-      return op_end(&op, op_fail(&op, "the result is too large"));
+      return op_end(&op, op_too_large(&op));
   }
   if (!op_shape(&op, whole.shape, whole.rank))
     return op_end(&op, NULL);
@@ -87,7 +87,7 @@ static kiln_tensor *stretch(OpCall *op, kiln_tensor *x, int axis, int64_t times,
   if (times < 0)
     return op_fail(op, "cannot repeat %" PRId64 " times", times);
   if (__builtin_mul_overflow(whole.shape[axis], times, &whole.shape[axis]))
-    return op_fail(op, "the result is too large");
+    return op_too_large(op);
   if (!op_shape(op, whole.shape, whole.rank) || times == 1)
     return x;
   Along along = along_axis(&x->layout, axis);
@@ -155,7 +155,7 @@ static bool check_widths(OpCall *op, kiln_pad_mode mode, const kiln_tensor *x, i
                          int64_t after) {
   int64_t size = x->layout.shape[axis], widest = max64(before, after);
   if (widest >= INT64_C(1) << 60)
-    op_fail(op, "the result is too large");
+    op_too_large(op);
   else if (min64(before, after) < -size || size + min64(before, 0) + min64(after, 0) < 0)
     op_fail(op, "cannot crop more than the %" PRId64 " elements of axis %d", size, axis);
   else if (mode == KILN_PAD_REFLECT && widest > 0 && widest >= size)

@@ -212,6 +212,11 @@ bool op_shape(OpCall *op, const int64_t *shape, int rank) {
   return op_ok(op);
 }
 
+kiln_tensor *op_too_large(OpCall *op) {
+  op_check(op, fail(KILN_ERROR_LIMIT, "the result is past the limit of 2^60 elements"));
+  return op->outermost->failure;
+}
+
 bool op_type(OpCall *op, kiln_type *type) {
   *type = *type == KILN_FLOAT ? op->float_type : *type == KILN_INT ? op->int_type : *type;
   if (!kind_of(*type))

@@ -116,6 +116,9 @@ bool op_axes(OpCall *op, const int *axes, int count, int rank, unsigned *mask);
 /* A rank up to 8, no negative size, and fewer than 2^60 elements. */
 bool op_shape(OpCall *op, const int64_t *shape, int rank);
 
+/* Fails for a result whose size is past that limit, and perhaps past any that a shape can hold. */
+kiln_tensor *op_too_large(OpCall *op);
+
 /* Resolves KILN_FLOAT and KILN_INT. */
 bool op_type(OpCall *op, kiln_type *type);
 

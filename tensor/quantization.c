@@ -34,7 +34,7 @@ static bool read_format(OpCall *op, const kiln_quantization *given, int rank, Sc
   else if (q.bits == 4 && (!is_grouped || q.group_size % 2))
     op_fail(op, "4-bit codes need groups of an even size");
   else if (is_grouped && rank > MAX_GROUPED_RANK)
-    op_fail(op, "a tensor with groups has a rank of at most %d", MAX_GROUPED_RANK);
+    op_check(op, fail(KILN_ERROR_LIMIT, "a tensor with groups has a rank of at most %d", MAX_GROUPED_RANK));
   else if (q.granularity != KILN_GRANULARITY_TENSOR)
     op_axis(op, &q.axis, rank);
   *scheme = (Scheme){{q.bits == 4 ? 2 : 1, q.affine, q.group_size}, q.granularity, .axis = q.axis};

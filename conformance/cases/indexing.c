@@ -175,7 +175,8 @@ static void errors(Trial *t) {
   kiln_tensor *column = kiln_expand_dims(list, 1);
   CHECK_REFUSED(t, kiln_take(x, x, 0), "take", "indices", "f32");
   CHECK_REFUSED(t, kiln_take(x, list, 2), "take", "[2, 3]", "axis 2");
-  CHECK_REFUSED(t, kiln_take(x, kiln_reshape(list, KILN_SHAPE(1, 1, 1, 1, 1, 1, 1, 4)), 0), "take", "9 axes");
+  check_error(t, kiln_take(x, kiln_reshape(list, KILN_SHAPE(1, 1, 1, 1, 1, 1, 1, 4)), 0), KILN_ERROR_LIMIT,
+              TEXTS("take", "rank of 9"));
   CHECK_REFUSED(t, kiln_take_along_axis(x, list, 0), "take_along_axis", "[2, 3]", "[4]", "rank");
   CHECK_REFUSED(t, kiln_take_along_axis(x, column, 1), "take_along_axis", "[4, 1]", "axis 0");
   CHECK_REFUSED(t, kiln_scatter_add(x, column, x, 0), "scatter_add", "[4, 3]");

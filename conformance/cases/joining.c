@@ -168,7 +168,7 @@ static void errors(Trial *t) {
   kiln_split(x, (int64_t[]){4, -1}, 2, 1, parts);
   CHECK_REFUSED(t, parts[0], "split", "at least 0");
   CHECK_REFUSED(t, kiln_repeat(x, -1, 0), "repeat", "-1 times");
-  CHECK_REFUSED(t, kiln_repeat(x, INT64_MAX, 0), "repeat", "too large");
+  check_error(t, kiln_repeat(x, INT64_MAX, 0), KILN_ERROR_LIMIT, TEXTS("repeat", "2^60"));
   CHECK_REFUSED(t, kiln_tile(x, KILN_SHAPE(2, -2)), "tile", "-2");
   CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(1, 1, 1), KILN_PAD_CONSTANT, NULL), "pad", "3 widths");
   CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(0, 3), KILN_PAD_REFLECT, NULL), "pad", "[2, 3]", "reflect 3");

@@ -6,10 +6,11 @@ add_custom_command(
   COMMAND ${CMAKE_LINKER} -r -S $<TARGET_OBJECTS:kiln_objects> -o faulty_kiln.o
   COMMAND ${CMAKE_OBJCOPY} ${diverted} faulty_kiln.o)
 
-add_executable(test-faults allocations.c disk.c faults.c limits.c main.c scenarios.c tensors.c faulty_kiln.o)
+add_executable(test-faults allocations.c disk.c faults.c limits.c main.c misuse.c scenarios.c tensors.c faulty_kiln.o)
 add_dependencies(test-faults kiln_objects)
-target_link_libraries(test-faults PRIVATE test_support $<TARGET_PROPERTY:kiln_objects,INTERFACE_LINK_LIBRARIES>)
+target_link_libraries(test-faults PRIVATE conformance $<TARGET_PROPERTY:kiln_objects,INTERFACE_LINK_LIBRARIES>)
 target_link_options(test-faults PRIVATE $<TARGET_PROPERTY:kiln_objects,INTERFACE_LINK_OPTIONS>)
 kiln_register_test(faults/allocations test-faults allocation/)
 kiln_register_test(faults/disk test-faults disk/)
 kiln_register_test(faults/limits test-faults limit/)
+kiln_register_test(faults/misuse test-faults misuse/)

@@ -8,9 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+enum { MAX_CPU_SECONDS = 5, MAX_DATA_BYTES = 1 << 30 };
 
 Faults *faults;
 
@@ -42,6 +45,13 @@ int trial(Faults settings, void (*work)(const void *context), const void *contex
 void end_trial(const char *file, int line, const char *expected) {
   printf("%s:%d: expected %s\n  last error: %s\n", file, line, expected, kiln_error_message());
   _exit(EXIT_FAILURE);
+}
+
+void cap_memory_and_time(void) {
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* which need far more of both */
+  EXPECT(setrlimit(RLIMIT_CPU, &(struct rlimit){MAX_CPU_SECONDS, MAX_CPU_SECONDS}) == 0);
+  EXPECT(setrlimit(RLIMIT_DATA, &(struct rlimit){MAX_DATA_BYTES, MAX_DATA_BYTES}) == 0);
+#endif
 }
 
 bool has_succeeded(kiln_status status) {

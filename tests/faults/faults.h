@@ -19,6 +19,7 @@ typedef struct Faults {
   atomic_long allocations, refusals, writes;
   atomic_long held; /* allocations that have not been freed */
   atomic_int compiled, damaged;
+  long call, readings; /* of random ops: the number of the one under way, and the results read */
 } Faults;
 
 extern Faults *faults;
@@ -30,6 +31,9 @@ int trial(Faults settings, void (*work)(const void *context), const void *contex
 /* For trials: these end the child with a message. */
 #define EXPECT(condition) ((condition) ? (void)0 : end_trial(__FILE__, __LINE__, #condition))
 _Noreturn void end_trial(const char *file, int line, const char *expected);
+
+/* For the rest of a trial. */
+void cap_memory_and_time(void);
 
 /* The call succeeds, or else reports that memory ran out and succeeds when it is made again. */
 #define STEP(call) EXPECT(has_succeeded(call) || (call) == KILN_OK)
@@ -56,6 +60,6 @@ extern const Formula fused_formula, in_place_formula, joined_formula, convolved_
 void compute_formula(const void *formula);
 
 /* Each file's tests, up to one with no name. */
-extern const Test allocation_tests[], disk_tests[], limit_tests[];
+extern const Test allocation_tests[], disk_tests[], limit_tests[], misuse_tests[];
 
 #endif

@@ -1,19 +1,12 @@
 /* Input far past each limit that the docs state is refused, by a process with little memory and CPU time. */
 #include "tests/faults/faults.h"
 
+#include <kiln/tensor.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
-enum { MAX_CPU_SECONDS = 5, MAX_DATA_BYTES = 1 << 30, MANY = 500000 };
-
-static void set_caps(void) {
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) /* which need far more of both */
-  EXPECT(setrlimit(RLIMIT_CPU, &(struct rlimit){MAX_CPU_SECONDS, MAX_CPU_SECONDS}) == 0);
-  EXPECT(setrlimit(RLIMIT_DATA, &(struct rlimit){MAX_DATA_BYTES, MAX_DATA_BYTES}) == 0);
-#endif
-}
+enum { MANY = 500000 };
 
 static void expect_refusal(kiln_status status, const char *message) {
   EXPECT(status == KILN_ERROR_LIMIT && strstr(kiln_error_message(), message));
@@ -56,7 +49,7 @@ static void compile_source(const void *context) {
     else
       (void)fputc(*at, file);
   EXPECT(fclose(file) == 0);
-  set_caps();
+  cap_memory_and_time();
   expect_refusal(compile(text, size, source->target), source->message);
 }
 
@@ -79,7 +72,7 @@ static void refuse_calls(const void *unused) {
   kiln_module *module = NULL;
   kiln_builder *builder = NULL;
   kiln_client *client = NULL;
-  set_caps();
+  cap_memory_and_time();
   expect_refusal(kiln_module_load("/dev/zero", &module), "16 MiB");
 
   EXPECT(kiln_builder_create("huge", &builder) == KILN_OK);
@@ -102,6 +95,73 @@ static void calls_are_refused(void) {
   CHECK_INT(trial((Faults){0}, refuse_calls, NULL), 0);
 }
 
+/* Tensors */
+
+static void expect_failed(kiln_tensor *result, const char *message) {
+  expect_refusal(kiln_tensor_status(result), message);
+}
+
+static void refuse_ranks(kiln_backend *backend) {
+  static const int64_t ones[MANY] = {1, 1, 1, 1, 1, 1, 1, 1};
+  kiln_tensor *widest = kiln_zeros(backend, ones, KILN_MAX_RANK, KILN_I32);
+  expect_failed(kiln_zeros(backend, ones, MANY, KILN_F32), "limit of 8");
+  expect_failed(kiln_reshape(widest, ones, MANY), "limit of 8");
+  expect_failed(kiln_tile(widest, ones, MANY), "limit of 8");
+  expect_failed(kiln_expand_dims(widest, 0), "limit of 8");
+  expect_failed(kiln_take(widest, widest, 0), "limit of 8");
+  kiln_quantization groups = {.size = sizeof groups, .granularity = KILN_GRANULARITY_GROUP, .group_size = 1};
+  expect_failed(kiln_quantize(kiln_astype(widest, KILN_F32), NULL, NULL, &groups), "at most 6");
+}
+
+static void refuse_sizes(kiln_backend *backend) {
+  static kiln_tensor *copies[MANY];
+  const int64_t vast = INT64_C(1) << 59;
+  kiln_tensor *row = kiln_zeros(backend, KILN_SHAPE(1, vast), KILN_F32), *column = kiln_transpose(row, 0, 1);
+  for (int i = 0; i < MANY; i++)
+    copies[i] = row;
+  expect_failed(kiln_zeros(backend, KILN_SHAPE(vast, vast), KILN_F32), "2^60");
+  expect_failed(kiln_arange(backend, 0, 1e300, 1, KILN_F32), "2^60");
+  expect_failed(kiln_add(row, column), "2^60");
+  expect_failed(kiln_matmul(column, row), "2^60");
+  expect_failed(kiln_concat(copies, MANY, 1), "2^60");
+  expect_failed(kiln_repeat(row, vast, 1), "2^60");
+  expect_failed(kiln_pad(row, (int64_t[]){0, INT64_MAX}, 2, KILN_PAD_CONSTANT, NULL), "2^60");
+
+  kiln_tensor *signal = kiln_expand_dims(row, 0);
+  kiln_window_options window = {.size = sizeof window, .kernel_size = {vast}};
+  expect_failed(kiln_max_pool(signal, &window, NULL), "2^31 - 1");
+  expect_failed(kiln_interpolate(signal, &vast, 1, KILN_INTERPOLATION_LINEAR, false), "2^62");
+}
+
+/* These are within the limits, but no device holds them. */
+static void refuse_memory(kiln_backend *backend) {
+  kiln_tensor *row = kiln_zeros(backend, KILN_SHAPE(1, INT64_C(1) << 50), KILN_F32);
+  kiln_tensor *results[] = {kiln_exp(row), kiln_cumulative_sum(row, 1), kiln_sort(row, 1, false),
+                            kiln_softmax(row, 1), kiln_concat(KILN_TENSORS(row, row), 0)};
+  for (int i = 0; i < COUNT_OF(results); i++)
+    EXPECT(kiln_evaluate(&results[i], 1) == KILN_ERROR_MEMORY);
+  float one = 0;
+  EXPECT(kiln_to_host(kiln_sum(kiln_exp(kiln_slice(row, 1, 0, 1, 1)), KILN_ALL_AXES, false), &one,
+                      sizeof one) == KILN_OK);
+  EXPECT(one == 1);
+}
+
+static void refuse_tensors(const void *unused) {
+  (void)unused;
+  kiln_client *client = NULL;
+  kiln_backend *backend = NULL;
+  cap_memory_and_time();
+  EXPECT(kiln_client_open("cpu", NULL, &client) == KILN_OK);
+  EXPECT(kiln_backend_create(client, NULL, &backend) == KILN_OK);
+  refuse_ranks(backend);
+  refuse_sizes(backend);
+  refuse_memory(backend);
+}
+
+static void tensors_are_refused(void) {
+  CHECK_INT(trial((Faults){0}, refuse_tensors, NULL), 0);
+}
+
 #define SOURCE(name, ...)                                                                                    \
   {                                                                                                          \
     "limit/" name, source_is_refused, &(Source) {                                                            \
@@ -122,6 +182,9 @@ const Test limit_tests[] = {
     SOURCE("inlined_and_tuned", KERNEL(TUNED, "x[A] = f(n, 60)") DOUBLING, 100, "host", "10^6 operations"),
     SOURCE("inlined_sorts", KERNEL("", "v = x[0 +: 65536]\n`v = sort(v, 0)\n` x[0 +: 65536] = v"), MANY / 2,
            "host", "10^6 operations"),
+    SOURCE("assignments", KERNEL("", "`a=n;a=n;a=n;a=n;a=n;a=n;`"), MANY, "host", "too many assignments"),
+    SOURCE("list", KERNEL("", "a = abs(`n,n,n,n,n,n,n,n,n,n,n,n,n,n,n,`n)"), MANY, "host",
+           "list is too long"),
     SOURCE("tile", KERNEL("", "x[0 +: 0x4000000000000000] = 1"), 0, "host", "2^20 elements"),
     SOURCE("tile_rank", KERNEL("", "v = x[0 +: 2]`[None]`"), MANY, "host", "8"),
     SOURCE("tensor_rank", "kernel k(x: f32[`N, `]) grid 1 {}", MANY, "host", "limit is 8"),
@@ -141,5 +204,6 @@ const Test limit_tests[] = {
             "v = reshape(x[0 +: 32768], 32, 1024)\n x[0 +: 1024] = reshape(dot(v, transpose(v + 1)), 1024)"),
         0, "gfx942", "shared memory"),
     {"limit/calls", calls_are_refused, NULL},
+    {"limit/tensors", tensors_are_refused, NULL},
     {0},
 };
