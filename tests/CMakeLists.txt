@@ -42,5 +42,6 @@ add_subdirectory(runtime)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT KILN_SANITIZE)
   add_subdirectory(simulator)
 endif()
+add_subdirectory(graphs) # after the simulator, which it uses
 add_subdirectory(suite)
 add_subdirectory(tools)

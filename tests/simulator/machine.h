@@ -30,6 +30,9 @@ kiln_status register_machine(const Machine *machine, const char *name);
  * process. */
 kiln_status open_machine(const char *name);
 
+/* The same for --device, as the `prepare` of test_main_prepared. */
+int open_test_machine(void);
+
 /* loader.c */
 
 /* Compiles the lowering's LLVM IR for the host, with a check before each access. The caller unloads it. */

@@ -3,6 +3,10 @@
 #include "targets/hip/gcn.h"
 #include "tests/conformance/span.h"
 #include "tests/simulator/machine.h"
+#include "tests/support/test.h"
+
+#include <stdio.h>
+#include <stdlib.h>
 
 /* So few that persistent blocks get several programs each. */
 enum { MULTIPROCESSORS = 3 };
@@ -37,4 +41,11 @@ kiln_status open_machine(const char *name) {
   if (defect.start)
     TRY(add_defect(&machine, defect.start));
   return register_machine(&machine, name);
+}
+
+int open_test_machine(void) {
+  if (open_machine(test_device()) == KILN_OK)
+    return 0;
+  puts(kiln_error_message());
+  return EXIT_FAILURE;
 }

@@ -41,7 +41,7 @@ void tensor_free(TestTensor *tensor) {
 
 static size_t byte_offset(const TestTensor *tensor, int64_t index) {
   int64_t offset = tensor->offset;
-  for (int axis = tensor->rank - 1; axis > 0; axis--) {
+  for (int axis = tensor->rank - 1; axis > 0 && index > 0; axis--) {
     offset += index % tensor->shape[axis] * tensor->strides[axis];
     index /= tensor->shape[axis];
   }

@@ -1,0 +1,41 @@
+/* Random graphs of tensor ops. A graph is made by running it: its seed decides each call, from nothing but
+ * the shapes and types so far, so every backend gets the same calls and must give the same readings. */
+#ifndef KILN_TESTS_GRAPHS_GRAPH_H
+#define KILN_TESTS_GRAPHS_GRAPH_H
+
+#include "tests/support/tensor.h"
+
+#include <kiln/tensor.h>
+
+enum { MAX_READINGS = 64 };
+
+typedef struct Readout {
+  TestTensor tensor;
+  int value;       /* the script calls it t<value> */
+  bool is_rounded; /* its last bits may depend on the device and on fusion */
+} Readout;
+
+typedef struct Outcome {
+  char *script; /* a line for each call */
+  int ops, refusals;
+  Readout readings[MAX_READINGS];
+  int reading_count;
+} Outcome;
+
+typedef struct GraphOptions {
+  int max_elements; /* of an operand */
+  bool keeps_all;   /* no tensor is released before the end, so none is overwritten */
+} GraphOptions;
+
+/* Any thread may call it. A read that fails says so in the script. */
+Outcome run_graph(kiln_backend *backend, uint64_t seed, GraphOptions options);
+void outcome_free(Outcome *outcome);
+
+/* The caller releases it. Failure ends the test. */
+kiln_backend *open_backend(const char *device);
+
+/* fusion.c: the main function of a program that holds fused graphs to unfused ones. `prepare` and the command
+ * line are test_main_prepared's, after `--random FIRST COUNT`. */
+int fusion_main(int argc, char **argv, int (*prepare)(void));
+
+#endif
