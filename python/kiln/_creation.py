@@ -41,14 +41,21 @@ def from_dlpack(x: object, /, *, device: _Device = None, copy: bool | None = Non
     return _kiln.copy(tensor, backend or tensor.device) if copy or moves else tensor
 
 
+def _shareable(array: Any) -> Any:
+    """DLPack cannot describe a NumPy array that is unaligned or has another byte order."""
+    return (
+        array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))
+    )
+
+
 def asarray(obj: Any, /, *, dtype: DType | None = None, device: _Device = None) -> Tensor:
     """A tensor with a copy of a number, of nested lists or of any DLPack array, by default on its device."""
     if isinstance(obj, Tensor):
         tensor = obj[...] if device is None else obj.to_device(device)
-    elif hasattr(obj, "__dlpack__"):
+    elif hasattr(obj, "__dlpack__") and not hasattr(obj, "__array_interface__"):
         tensor = from_dlpack(obj, device=device, copy=True)
-    elif hasattr(obj, "__array__"):  # NumPy's scalars, which have a type
-        tensor = from_dlpack(obj.__array__(), device=device, copy=True)
+    elif hasattr(obj, "__array__"):  # NumPy's scalars too, which have a type
+        tensor = from_dlpack(_shareable(obj.__array__()), device=device, copy=True)
     else:
         return _numbers.from_nested(obj, default_backend(device), dtype)
     return tensor if dtype is None else ops.astype(tensor, dtype)

@@ -1,14 +1,14 @@
 """Activations, norms, embedding and attention. A backward op first takes the gradient of the result."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Literal
 
 from ._creation import arange
 from ._dtypes import DType
 from ._errors import ArgumentError, choice
 from ._kiln import ops
-from ._tensor import Integers, Tensor
+from ._tensor import Integers, Tensor, listed
 
 __all__ = [
     "attention", "embedding", "embedding_backward", "gelu", "gelu_backward", "hardsigmoid", "layer_norm",
@@ -69,7 +69,7 @@ def log_softmax(x: Tensor, /, dim: int = -1) -> Tensor:
 
 
 def _first_axis(name: str, x: Tensor, normalized_shape: Integers) -> int:
-    sizes = tuple(normalized_shape) if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+    sizes = tuple(listed(normalized_shape))
     if not sizes or x.shape[-len(sizes) :] != sizes:
         raise ArgumentError(f"{name}: the shape {x.shape} does not end in {sizes}")
     return -len(sizes)

@@ -1,7 +1,8 @@
 """Ops that rearrange, join, split and index tensors."""
 
 from collections.abc import Sequence
-from typing import Literal
+from numbers import Integral
+from typing import Any, Literal
 
 from ._errors import ArgumentError, choice
 from ._kiln import ops, tuple_ops
@@ -55,16 +56,20 @@ def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
 
 
 def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
+    shapes = [x.shape for x in arrays if isinstance(x, Tensor)]
+    if shapes and (len(set(shapes)) > 1 or not -len(shapes[0]) - 1 <= axis <= len(shapes[0])):
+        raise ArgumentError(f"stack: the shapes {shapes} do not stack on axis {axis}")
     return ops.concat([ops.expand_dims(x, axis) for x in arrays], axis)
 
 
 def split(x: Tensor, /, split_size_or_sections: Integers, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of those sizes; or for one size, of that size but for a shorter last one."""
-    sizes = split_size_or_sections
-    if not isinstance(sizes, Sequence) and -x.ndim <= dim < x.ndim:
-        if sizes < 1:
-            raise ArgumentError(f"split: the size must be positive, not {sizes}")
-        sizes = [min(sizes, x.shape[dim] - start) for start in range(0, x.shape[dim], sizes)] or [0]
+    sizes: Any = split_size_or_sections
+    if isinstance(sizes, Integral) and -x.ndim <= dim < x.ndim:
+        size = int(sizes)
+        if size < 1:
+            raise ArgumentError(f"split: the size must be positive, not {size}")
+        sizes = [min(size, x.shape[dim] - start) for start in range(0, x.shape[dim], size)] or [0]
     return tuple_ops.split(x, sizes, dim)
 
 
@@ -104,10 +109,28 @@ def index_add(x: Tensor, /, dim: int, index: Tensor, source: Operand) -> Tensor:
 
 
 def scatter_add(x: Tensor, /, dim: int, index: Tensor, src: Operand) -> Tensor:
-    """x, with `src` added where `take_along_axis` reads."""
-    return ops.scatter_add(x, index, src, dim)
+    """x, with `src` added: for a `dim` of 1, src[i, j] goes to x[i, index[i, j]].
+
+    As in PyTorch, the index does not broadcast, and may cover only a corner of `src` and of x's other axes.
+    """
+    if index.ndim != x.ndim or not -x.ndim <= dim < x.ndim:
+        raise ArgumentError(
+            f"scatter_add: an index of shape {index.shape} does not fit axis {dim} of {x.shape}"
+        )
+    corner = [slice(size) for size in index.shape]
+    if isinstance(src, Tensor) and src.ndim == index.ndim:
+        src = src[tuple(corner)]
+    corner[dim] = slice(None)
+    part, result = x[tuple(corner)], x[...]
+    if part.shape == x.shape:
+        return ops.scatter_add(x, index, src, dim)
+    result[tuple(corner)] = ops.scatter_add(part, index, src, dim)
+    return result
 
 
 def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     """The positions of the elements that are not 0, with a tensor for each axis. It waits for the device."""
-    return tuple(ops.nonzero(x).T)
+    positions = ops.nonzero(x)
+    if not x.ndim:
+        raise ArgumentError("nonzero: a tensor of shape () has no axis to give positions on")
+    return tuple(positions.T)

@@ -37,6 +37,9 @@ def from_nested(nested: object, backend: Backend, dtype: DType | None = None) ->
             raise LimitError(f"asarray: a tensor has at most {_MAX_RANK} axes")
         shape.append(sizes.pop())
         level = tuple(inner for item in level for inner in item)
+    for kind in set(map(type, level)):
+        if not hasattr(kind, "__float__") or hasattr(kind, "__len__"):
+            raise TypeError(f"asarray() takes a DLPack array, a number or lists of numbers, not {kind}")
     dtype = type_for(level, backend) if dtype is None else checked(dtype)
     return ops.reshape(_kiln.from_numbers(backend, level, dtype), shape)
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast, overload
 
 from ._errors import ArgumentError, choice
 from ._kiln import ops, tuple_ops
-from ._tensor import Integers, Tensor
+from ._tensor import Integers, Tensor, listed
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_avg_pool_backward",
@@ -45,32 +45,35 @@ def _for_rank(function: _Function, name: str, rank: int) -> _Function:
 
 
 def _ranks(function: _Function) -> tuple[_Function, _Function, _Function]:
-    one, two, three = (_for_rank(function, f"{function.__name__[1:]}{n}d", n) for n in (1, 2, 3))
+    name = function.__qualname__ = function.__name__.lstrip("_")  # which a TypeError shows
+    one, two, three = (_for_rank(function, f"{name}{n}d", n) for n in (1, 2, 3))
     return one, two, three
 
 
-def _each(x: Tensor, name: str, option: Any, positive: bool = True) -> list[Any]:
+def _each(op: str, x: Tensor, name: str, option: Any, positive: bool = True) -> list[Any]:
     """One value for each spatial axis. The library would take a 0 to mean the default."""
     rank = max(x.ndim - 2, 1)
-    values = list(option) if isinstance(option, Sequence) else [option]
+    values = listed(option)
     if len(values) not in (1, rank):
-        raise ArgumentError(f"{name} is {option}, but an input of shape {x.shape} needs 1 or {rank} values")
+        raise ArgumentError(
+            f"{op}: {name} is {option}, but an input of shape {x.shape} needs 1 or {rank} values"
+        )
     if positive and 0 in values:
-        raise ArgumentError(f"{name} must be positive, not {option}")
+        raise ArgumentError(f"{op}: {name} must be positive, not {option}")
     return values * (rank // len(values))
 
 
 def _conv_options(
-    x: Tensor, stride: Integers, padding: Integers, dilation: Integers, groups: int,
+    op: str, x: Tensor, stride: Integers, padding: Integers, dilation: Integers, groups: int,
     output_padding: Integers = 0, transposed: bool = False,
 ) -> tuple[object, ...]:  # fmt: skip
     if groups == 0:
-        raise ArgumentError("groups must be positive, not 0")
-    paddings = _each(x, "padding", padding, False), _each(x, "output_padding", output_padding, False)
+        raise ArgumentError(f"{op}: groups must be positive, not 0")
+    paddings = _each(op, x, "padding", padding, False), _each(op, x, "output_padding", output_padding, False)
     return (
-        _each(x, "stride", stride),
+        _each(op, x, "stride", stride),
         paddings[0],
-        _each(x, "dilation", dilation),
+        _each(op, x, "dilation", dilation),
         paddings[1],
         groups,
         transposed,
@@ -84,14 +87,14 @@ def _conv(
     """`weight` is [out, in / groups, kernel...]. The padding "same" keeps the sizes, and "valid" is 0."""
     if isinstance(padding, str):
         keeps = choice("conv: padding", padding, {"valid": 0, "same": 1})
-        if keeps and set(_each(x, "stride", stride)) != {1}:
+        if keeps and set(_each("conv", x, "stride", stride)) != {1}:
             raise ArgumentError(f"conv: the padding 'same' needs a stride of 1, not {stride}")
-        steps = zip(weight.shape[2:], _each(x, "dilation", dilation), strict=False)
+        steps = zip(weight.shape[2:], _each("conv", x, "dilation", dilation), strict=False)
         totals = [keeps * (size - 1) * step for size, step in steps]
         if any(total % 2 for total in totals):
             x = ops.pad(x, [width for total in reversed(totals) for width in (0, total % 2)], 0, None)
         padding = [total // 2 for total in totals]
-    return ops.conv(x, weight, bias, *_conv_options(x, stride, padding, dilation, groups))
+    return ops.conv(x, weight, bias, *_conv_options("conv", x, stride, padding, dilation, groups))
 
 
 def _conv_transpose(
@@ -100,7 +103,10 @@ def _conv_transpose(
 ) -> Tensor:  # fmt: skip
     """`weight` is [in, out / groups, kernel...]."""
     return ops.conv(
-        x, weight, bias, *_conv_options(x, stride, padding, dilation, groups, output_padding, True)
+        x,
+        weight,
+        bias,
+        *_conv_options("conv_transpose", x, stride, padding, dilation, groups, output_padding, True),
     )
 
 
@@ -112,7 +118,9 @@ def conv_backward_input(
     grad: Tensor, x: Tensor, /, weight: Tensor, stride: Integers = 1, padding: Integers = 0,
     dilation: Integers = 1, groups: int = 1, *, output_padding: Integers = 0, transposed: bool = False,
 ) -> Tensor:  # fmt: skip
-    options = _conv_options(x, stride, padding, dilation, groups, output_padding, transposed)
+    options = _conv_options(
+        "conv_backward_input", x, stride, padding, dilation, groups, output_padding, transposed
+    )
     return ops.conv_backward_input(grad, x, weight, *options)
 
 
@@ -120,7 +128,9 @@ def conv_backward_weight(
     grad: Tensor, x: Tensor, /, weight: Tensor, stride: Integers = 1, padding: Integers = 0,
     dilation: Integers = 1, groups: int = 1, *, output_padding: Integers = 0, transposed: bool = False,
 ) -> Tensor:  # fmt: skip
-    options = _conv_options(x, stride, padding, dilation, groups, output_padding, transposed)
+    options = _conv_options(
+        "conv_backward_weight", x, stride, padding, dilation, groups, output_padding, transposed
+    )
     return ops.conv_backward_weight(grad, x, weight, *options)
 
 
@@ -128,11 +138,11 @@ def conv_backward_bias(grad: Tensor, /) -> Tensor:
     return ops.conv_backward_bias(grad)
 
 
-def _deform_options(x: Tensor, weight: Tensor, *options: Integers) -> tuple[object, ...]:
+def _deform_options(op: str, x: Tensor, weight: Tensor, *options: Integers) -> tuple[object, ...]:
     """The groups follow from the shapes, which the library checks."""
     groups = x.shape[1] // weight.shape[1] if x.ndim == weight.ndim == 4 and weight.shape[1] else 1
     stride, padding, dilation = options
-    return _conv_options(x, stride, padding, dilation, max(groups, 1))
+    return _conv_options(op, x, stride, padding, dilation, max(groups, 1))
 
 
 def deform_conv2d(
@@ -140,7 +150,7 @@ def deform_conv2d(
     stride: Integers = 1, padding: Integers = 0, dilation: Integers = 1, mask: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     """As torchvision's."""
-    options = _deform_options(x, weight, stride, padding, dilation)
+    options = _deform_options("deform_conv2d", x, weight, stride, padding, dilation)
     return ops.deform_conv2d(x, offset, weight, bias, mask, *options)
 
 
@@ -156,25 +166,27 @@ def deform_conv2d_backward(
     stride: Integers = 1, padding: Integers = 0, dilation: Integers = 1, mask: Tensor | None = None,
 ) -> DeformGradients:  # fmt: skip
     """The bias's gradient is conv_backward_bias(grad)."""
-    options = _deform_options(x, weight, stride, padding, dilation)
+    options = _deform_options("deform_conv2d_backward", x, weight, stride, padding, dilation)
     return DeformGradients(*tuple_ops.deform_conv2d_backward(grad, x, offset, weight, mask, *options))
 
 
 def _window(
-    x: Tensor, kernel_size: Integers, stride: Integers | None, padding: Integers, dilation: Integers = 1,
-    ceil_mode: bool = False, count_include_pad: bool = True,
+    op: str, x: Tensor, kernel_size: Integers, stride: Integers | None, padding: Integers,
+    dilation: Integers = 1, ceil_mode: bool = False, count_include_pad: bool = True,
 ) -> tuple[object, ...]:  # fmt: skip
-    sizes = _each(x, "kernel_size", kernel_size)
-    steps = sizes if stride is None else _each(x, "stride", stride)
-    paddings, dilations = _each(x, "padding", padding, False), _each(x, "dilation", dilation)
+    sizes = _each(op, x, "kernel_size", kernel_size)
+    steps = sizes if stride is None else _each(op, x, "stride", stride)
+    paddings, dilations = _each(op, x, "padding", padding, False), _each(op, x, "dilation", dilation)
     return sizes, steps, paddings, dilations, ceil_mode, not count_include_pad
 
 
 def unfold(
     x: Tensor, /, kernel_size: Integers, dilation: Integers = 1, padding: Integers = 0, stride: Integers = 1
 ) -> Tensor:
-    """[batch, channels * taps, windows]."""
-    return ops.unfold(x, *_window(x, kernel_size, stride, padding, dilation))
+    """[batch, channels * taps, windows]. As in PyTorch, an input of rank 3 is one picture."""
+    if x.ndim == 3:
+        return unfold(x[None], kernel_size, dilation, padding, stride)[0]
+    return ops.unfold(x, *_window("unfold", x, kernel_size, stride, padding, dilation))
 
 
 @overload
@@ -193,7 +205,7 @@ def _max_pool(
 ) -> object:  # fmt: skip
     """An index is a position in the flattened spatial axes."""
     both = tuple_ops.max_pool(
-        return_indices, x, *_window(x, kernel_size, stride, padding, dilation, ceil_mode)
+        return_indices, x, *_window("max_pool", x, kernel_size, stride, padding, dilation, ceil_mode)
     )
     return both if return_indices else both[0]
 
@@ -202,15 +214,17 @@ def _avg_pool(
     x: Tensor, /, kernel_size: Integers, stride: Integers | None = None, padding: Integers = 0,
     ceil_mode: bool = False, count_include_pad: bool = True,
 ) -> Tensor:  # fmt: skip
-    return ops.avg_pool(x, *_window(x, kernel_size, stride, padding, 1, ceil_mode, count_include_pad))
+    return ops.avg_pool(
+        x, *_window("avg_pool", x, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
+    )
 
 
 _OutputSize = int | Sequence[int | None]
 
 
-def _output_sizes(x: Tensor, output_size: _OutputSize) -> list[int]:
+def _output_sizes(op: str, x: Tensor, output_size: _OutputSize) -> list[int]:
     """None keeps an axis as it is."""
-    sizes = zip(_each(x, "output_size", output_size, False), x.shape[2:], strict=True)
+    sizes = zip(_each(op, x, "output_size", output_size, False), x.shape[2:], strict=True)
     return [old if new is None else new for new, old in sizes]
 
 
@@ -223,12 +237,12 @@ def _adaptive_max_pool(
     x: Tensor, /, output_size: _OutputSize, return_indices: Literal[True]
 ) -> tuple[Tensor, Tensor]: ...
 def _adaptive_max_pool(x: Tensor, /, output_size: _OutputSize, return_indices: bool = False) -> object:
-    both = tuple_ops.adaptive_max_pool(return_indices, x, _output_sizes(x, output_size))
+    both = tuple_ops.adaptive_max_pool(return_indices, x, _output_sizes("adaptive_max_pool", x, output_size))
     return both if return_indices else both[0]
 
 
 def _adaptive_avg_pool(x: Tensor, /, output_size: _OutputSize) -> Tensor:
-    return ops.adaptive_avg_pool(x, _output_sizes(x, output_size))
+    return ops.adaptive_avg_pool(x, _output_sizes("adaptive_avg_pool", x, output_size))
 
 
 max_pool1d, max_pool2d, max_pool3d = _ranks(_max_pool)
@@ -242,7 +256,7 @@ def max_pool_backward(
     padding: Integers = 0, dilation: Integers = 1, ceil_mode: bool = False,
 ) -> Tensor:  # fmt: skip
     return ops.max_pool_backward(
-        grad, x, indices, *_window(x, kernel_size, stride, padding, dilation, ceil_mode)
+        grad, x, indices, *_window("max_pool_backward", x, kernel_size, stride, padding, dilation, ceil_mode)
     )
 
 
@@ -250,7 +264,7 @@ def avg_pool_backward(
     grad: Tensor, x: Tensor, /, kernel_size: Integers, stride: Integers | None = None, padding: Integers = 0,
     ceil_mode: bool = False, count_include_pad: bool = True,
 ) -> Tensor:  # fmt: skip
-    window = _window(x, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
+    window = _window("avg_pool_backward", x, kernel_size, stride, padding, 1, ceil_mode, count_include_pad)
     return ops.avg_pool_backward(grad, x, *window)
 
 
@@ -268,15 +282,21 @@ _MODES = {"nearest": 0, "linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2
 
 def interpolate(
     x: Tensor, /, size: Integers | None = None, scale_factor: float | Sequence[float] | None = None,
-    mode: _Mode = "nearest", align_corners: bool | None = False,
+    mode: _Mode = "nearest", align_corners: bool | None = False, recompute_scale_factor: bool | None = False,
 ) -> Tensor:  # fmt: skip
-    """A `scale_factor` only sets the size, as with PyTorch's recompute_scale_factor=True."""
+    """A `scale_factor` only sets the sizes. They must be whole, or `recompute_scale_factor` be set."""
     if (size is None) == (scale_factor is None):
         raise ArgumentError("interpolate: give one of size and scale_factor")
     if size is None:
-        factors = zip(x.shape[2:], _each(x, "scale_factor", scale_factor), strict=False)
-        size = [math.floor(old * factor) for old, factor in factors]
-    sizes = _each(x, "size", size, False)
+        factors = zip(x.shape[2:], _each("interpolate", x, "scale_factor", scale_factor), strict=False)
+        scaled = [old * factor for old, factor in factors]
+        if not all(new % 1 == 0 or (recompute_scale_factor and math.isfinite(new)) for new in scaled):
+            raise ArgumentError(
+                f"interpolate: the scale_factor takes {x.shape} to the sizes {scaled}; "
+                "give a size, or recompute_scale_factor=True to round them down"
+            )
+        size = [math.floor(new) for new in scaled]
+    sizes = _each("interpolate", x, "size", size, False)
     return ops.interpolate(x, sizes, choice("interpolate: mode", mode, _MODES), align_corners)
 
 

@@ -24,6 +24,11 @@ _DTYPES = {int(dtype): dtype for dtype in DType}
 _MAX_PRINTED = 64
 
 
+def listed(option: Any) -> list[Any]:
+    """One number stands for a list of one."""
+    return list(option) if isinstance(option, Sequence) or getattr(option, "ndim", 0) > 0 else [option]
+
+
 def _unary(op: Callable[..., "Tensor"]) -> Callable[["Tensor"], "Tensor"]:
     return lambda x: op(x)
 
@@ -101,6 +106,12 @@ class Tensor(_kiln.TensorBase):
 
     def __pos__(self) -> "Tensor":
         return self[...]
+
+    def __copy__(self) -> "Tensor":
+        return self[...]
+
+    def __deepcopy__(self, memo: object) -> "Tensor":
+        return self[...]  # an assignment to either leaves the other as it is
 
     def __getitem__(self, key: _subscripts.Key) -> "Tensor":
         part = _subscripts.get(self, key)

@@ -145,6 +145,8 @@ def test_take_along_axis_and_scatter_add(draw):
     index = draw.indices([*x.shape[:axis], draw.size(20), *x.shape[axis + 1 :]], x.shape[axis])
     draw.compare(kiln.take_along_axis, lambda x, i, axis: x.gather(axis, i), x, index, axis=axis, ulps=EXACT)
     draw.compare(kiln.scatter_add, torch.scatter_add, x, axis, index, draw.tensor(index.shape))
+    corner = draw.indices([draw.randint(min(size, 1), size) for size in index.shape], x.shape[axis])
+    draw.compare(kiln.scatter_add, torch.scatter_add, x, axis, corner, draw.tensor(index.shape))
 
 
 def test_embedding(draw):

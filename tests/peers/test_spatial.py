@@ -97,6 +97,7 @@ def test_deform_conv2d(draw):
 def test_unfold(draw):
     x, *_, kernel, options = convolution(draw, 2)
     draw.compare(kiln.unfold, functional.unfold, x, kernel, **options, ulps=EXACT)
+    draw.check(kiln.unfold(x.ours[0], kernel), functional.unfold(x.theirs[0], kernel), EXACT)
 
 
 def window(draw, rank):
@@ -162,5 +163,8 @@ def test_interpolate(draw, mode, rank):
     x, sizes = image(draw, draw.size(5, 1), [1] * rank), per_axis(draw, rank, 1, [200, 40, 12][rank - 1])
     options = {"mode": mode, "align_corners": None if mode == "nearest" else draw.flag()}
     draw.compare(kiln.interpolate, functional.interpolate, x, sizes, **options, scale=2)
+    factor = draw.choice([1.3, 2, 3])
+    scaling = {"scale_factor": factor, "recompute_scale_factor": factor == 1.3}
+    draw.compare(kiln.interpolate, functional.interpolate, x, **scaling, **options, scale=2)
     grad, expected = draw.gradients(lambda leaf: functional.interpolate(leaf, sizes, **options), x)
     draw.check(kiln.interpolate_backward(grad, x.ours, **options), expected)

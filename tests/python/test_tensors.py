@@ -1,5 +1,6 @@
 """kiln.Tensor and kiln.Backend, beside NumPy. The ops' own numbers are left to the conformance suite."""
 
+import copy
 import gc
 import inspect
 import operator
@@ -105,6 +106,13 @@ def test_numbers_choose_a_type(on, data, dtype):
     assert (on(data).dtype, on(data).tolist()) == (dtype, data)
 
 
+def test_asarray_takes_any_numpy_layout(on):
+    records = np.zeros(GRID.shape, "i1,f4")
+    records["f1"] = GRID
+    for array in GRID.astype(">f4"), np.asfortranarray(GRID), records["f1"]:
+        assert_same(on(array), GRID)
+
+
 def test_a_tensor_converts_to_a_number_or_text(on):
     assert (float(on([1.5])), int(on(-2.5)), bool(on([[0]])), "abc"[on(1)]) == (1.5, -2, False, "b")
     assert on([2**64 - 1], kiln.uint64).item() == 2**64 - 1
@@ -170,11 +178,11 @@ def test_an_index_tensor_out_of_range_reads_zero(on):
 )
 def test_assignment_changes_one_object(on, key, value):
     x, expected = on(GRID), GRID.copy()
-    view, pending = x[...], x + 0
+    others = x[...], x + 0, copy.copy(x), copy.deepcopy(x)
     x[key], expected[key] = value if isinstance(value, int) else on(value), value
     assert_same(x, expected)
-    assert_same(view, GRID)
-    assert_same(pending, GRID)
+    for other in others:
+        assert_same(other, GRID)
 
 
 def test_assignment_reuses_the_memory(backend, on):
@@ -220,6 +228,10 @@ def test_ops_on_and_to_several_tensors(on):
     assert [axis.tolist() for axis in kiln.nonzero(on([[0, 1], [1, 1]]))] == [[0, 1, 1], [1, 0, 1]]
 
 
+def test_scatter_add_does_not_broadcast_its_index(on):
+    assert kiln.scatter_add(on([[0, 0], [0, 0]]), 1, on([[1]]), on([[5, 6]])).tolist() == [[0, 5], [0, 0]]
+
+
 def test_options_reach_the_spatial_ops(on):
     x, weight = on([[1.0, 2, 3, 4, 5]]), on([[[1.0, 10]]])
     assert kiln.conv1d(x, weight, on([0.5]), stride=2, padding=1).tolist() == [[10.5, 32.5, 54.5]]
@@ -229,6 +241,7 @@ def test_options_reach_the_spatial_ops(on):
     assert (values.tolist(), indices.tolist()) == ([[2, 4, 5]], [[1, 3, 4]])
     assert kiln.avg_pool1d(x, 2, padding=1, count_include_pad=False).tolist() == [[1, 2.5, 4.5]]
     assert kiln.interpolate(x[None, :, :2], 3, mode="linear", align_corners=True).tolist() == [[[1, 1.5, 2]]]
+    assert kiln.unfold(x[None], np.array([1, 4])).tolist() == [[1, 2], [2, 3], [3, 4], [4, 5]]
     assert (kiln.conv2d.__name__, list(inspect.signature(kiln.conv2d).parameters)[1]) == ("conv2d", "weight")
 
 
@@ -337,8 +350,12 @@ def test_a_kernel_applies_to_tensors(kernels, on):
         ("x[[0]] = 1", IndexError, "index_add"),
         ("kiln.gelu(x, 'fast')", kiln.ArgumentError, "one of 'none', 'tanh'"),
         ("kiln.layer_norm(x, (3,))", kiln.ArgumentError, "does not end in"),
-        ("kiln.max_pool1d(x, 2, stride=0)", kiln.ArgumentError, "stride must be positive"),
+        ("kiln.max_pool1d(x, 2, stride=0)", kiln.ArgumentError, "max_pool: stride must be positive"),
         ("kiln.max_pool1d(x, (2, 2))", kiln.ArgumentError, "kernel_size is"),
+        ("kiln.interpolate(x, scale_factor=1.1)", kiln.ArgumentError, "recompute_scale_factor"),
+        ("kiln.stack([x, x[1:]])", kiln.ArgumentError, r"stack.*\(2, 3, 4\), \(1, 3, 4\)"),
+        ("kiln.nonzero(x[0, 0, 0])", kiln.ArgumentError, "no axis"),
+        ("kiln.scatter_add(x, 0, kiln.argsort(x[:, :1]), x[:, :0])", kiln.ArgumentError, "scatter_add"),
         ("kiln.conv3d(x, x)", kiln.ArgumentError, "conv3d: the input needs 4 or 5 axes"),
         ("kiln.to_quantized_parts(x)", kiln.ArgumentError, "quantized"),
     ],
