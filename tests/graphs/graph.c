@@ -51,6 +51,17 @@ static void evaluate_some(Graph *g) {
   note(g, kiln_evaluate(tensors, count));
 }
 
+/* A second tensor on the same memory, which neither may then give to a result. */
+static void pass_through_handle(Graph *g, int value) {
+  kiln_arg view;
+  if (!is_readable(g, value))
+    return;
+  (void)fprintf(g->script, "to_handle t%d", value);
+  note(g, kiln_to_handle(g->values[value].tensor, &view));
+  record(g, kiln_from_handle(g->backend, &view), g->values[value].precision, "from_handle(t%d)", value);
+  kiln_handle_release(view.handle);
+}
+
 static void choose_character(Graph *g) {
   static const int64_t usual[] = {1, 2, 3, 4, 4, 5, 6, 8, 8, 12, 16, 17, 32, 33, 64},
                        rare[] = {0, 130, 200, 2100};
@@ -76,6 +87,8 @@ static void add_steps(Graph *g) {
       evaluate_some(g);
     else if (event == 1 && g->value_count)
       read_value(g, g->value_count - 1);
+    else if (event == 2 && g->value_count)
+      pass_through_handle(g, g->value_count - 1);
   }
 }
 

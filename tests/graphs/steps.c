@@ -186,6 +186,35 @@ static void add_row_passes(Graph *g, int x) {
   }
 }
 
+/* Quantized tensors */
+
+/* With a scale of 1, so that small integers stay so. x has at least one axis. */
+static int quantized(Graph *g, int x) {
+  Shape scales = shape_of(g, x);
+  kiln_quantization scheme = {.size = sizeof scheme, .axis = below(g, scales.rank), .affine = one_in(g, 3)};
+  int64_t size = scales.sizes[scheme.axis];
+  if (size % 2 == 0 && scales.rank <= 6 && one_in(g, 2)) {
+    scheme.granularity = KILN_GRANULARITY_GROUP;
+    scheme.bits = AMONG(g, int, 4, 4, 8);
+    scheme.group_size = size % 8 ? 2 : 8;
+    scales.sizes[scheme.axis] /= scheme.group_size;
+  } else {
+    scheme.granularity = one_in(g, 2) ? KILN_GRANULARITY_TENSOR : KILN_GRANULARITY_CHANNEL;
+    scales = (Shape){scheme.granularity == KILN_GRANULARITY_CHANNEL, {size}};
+  }
+  kiln_scope_begin();
+  kiln_tensor *scale = kiln_ones(g->backend, scales.sizes, scales.rank, KILN_F32);
+  kiln_tensor *zero_point = scheme.affine ? kiln_astype(scale, KILN_I8) : NULL;
+  Precision precision = scheme.affine && scheme.bits == 4 ? PRECISION_EXACT : g->values[x].precision;
+  return record(g, kiln_scope_end(kiln_quantize(T(x), scale, zero_point, &scheme)), precision,
+                "quantize(t%d, bits %d, affine %d, granularity %d, axis %d)", x, scheme.bits, scheme.affine,
+                scheme.granularity, scheme.axis);
+}
+
+static void add_quantized_view(Graph *g, int x) {
+  add_view(g, quantized(g, type_of(g, x) >= KILN_F16 ? x : cast(g, x, KILN_F32)));
+}
+
 /* Products, each with an epilogue */
 
 static void add_matmul(Graph *g, int x) {
@@ -199,13 +228,8 @@ static void add_matmul(Graph *g, int x) {
   if (!fits(g, right) || !fits(g, product))
     return;
   int a = summable_as(g, x, type), b = summable_as(g, operand_shaped(g, right, type), type);
-  if (type >= KILN_F16 && one_in(g, 6)) {
-    kiln_quantization scheme = {.size = sizeof scheme};
-    kiln_scope_begin();
-    kiln_tensor *scale = kiln_full(g->backend, NULL, 0, kiln_scalar(0.5), KILN_F32);
-    b = record(g, kiln_scope_end(kiln_quantize(T(b), scale, NULL, &scheme)), PRECISION_SMALL, "quantize(t%d)",
-               b);
-  }
+  if (type >= KILN_F16 && one_in(g, 6))
+    b = quantized(g, b);
   add_binary(g, binary(g, (Binary)NAMED(matmul), a, b));
 }
 
@@ -241,6 +265,28 @@ static void add_assignment(Graph *g, int x) {
          "slice_assign(t%d, " RANGE_FORMAT ", t%d)", x, RANGE_ARGS(shifted), value);
 }
 
+static void add_padding(Graph *g, int x) {
+  Shape widths = {.rank = shape_of(g, x).rank > 1 && one_in(g, 2) ? 4 : 2};
+  for (int i = 0; i < widths.rank; i++)
+    widths.sizes[i] = AMONG(g, int, -1, 0, 0, 1, 1, 2);
+  kiln_pad_mode mode = (kiln_pad_mode)below(g, KILN_PAD_REPLICATE + 1);
+  record(g, kiln_pad(T(x), widths.sizes, widths.rank, mode, NULL), g->values[x].precision, "pad(t%d, %s, %d)",
+         x, shape_words(widths).text, mode);
+}
+
+static void add_element_indexing(Graph *g, int x) {
+  int axis = below(g, shape_of(g, x).rank);
+  int indices = cast(g, operand_shaped(g, shape_of(g, x), KILN_I8), KILN_I64);
+  if (one_in(g, 2)) {
+    record(g, kiln_take_along_axis(T(x), T(indices), axis), g->values[x].precision,
+           "take_along_axis(t%d, t%d, %d)", x, indices, axis);
+    return;
+  }
+  x = summable(g, x);
+  record(g, kiln_scatter_add(T(x), T(indices), T(x), axis), PRECISION_EXACT, "scatter_add(t%d, t%d, t%d, %d)",
+         x, indices, x, axis);
+}
+
 static void add_indexing(Graph *g, int x) {
   Shape shape = shape_of(g, x);
   int axis = below(g, shape.rank);
@@ -265,10 +311,21 @@ static void add_ordering(Graph *g, int x) {
   int axis = below(g, shape_of(g, x).rank);
   if (one_in(g, 4)) {
     record(g, kiln_sort(T(x), axis, false), g->values[x].precision, "sort(t%d, %d)", x, axis);
+  } else if (one_in(g, 3)) {
+    kiln_tensor *values = NULL, *indices = NULL;
+    int64_t k = (shape_of(g, x).sizes[axis] + 2) / 3;
+    (void)kiln_topk(T(x), k, axis, true, &values, &indices);
+    record(g, indices, PRECISION_EXACT, "topk(t%d, %d).indices", x, axis);
+    record(g, values, g->values[x].precision, "topk(t%d, %d).values", x, axis);
   } else {
     x = summable(g, x);
     record(g, kiln_cumulative_sum(T(x), axis), PRECISION_EXACT, "cumulative_sum(t%d, %d)", x, axis);
   }
+}
+
+static void add_repetition(Graph *g, int x) {
+  int axis = below(g, shape_of(g, x).rank);
+  record(g, kiln_repeat(T(x), 2, axis), g->values[x].precision, "repeat(t%d, 2, %d)", x, axis);
 }
 
 static void add_joining(Graph *g, int x) {
@@ -298,9 +355,10 @@ void add_elementwise_step(Graph *g) {
 }
 
 void add_any_step(Graph *g) {
-  static const Step on_axes[] = {add_reduction, add_reduction, add_row_passes, add_row_passes, add_matmul,
-                                 add_matmul,    add_matmul,    add_window_op,  add_assignment, add_assignment,
-                                 add_indexing,  add_ordering,  add_joining,    add_rounded};
+  static const Step on_axes[] = {
+      add_reduction, add_reduction, add_row_passes, add_row_passes, add_matmul,           add_matmul,
+      add_matmul,    add_window_op, add_assignment, add_assignment, add_indexing,         add_ordering,
+      add_joining,   add_rounded,   add_padding,    add_repetition, add_element_indexing, add_quantized_view};
   if (one_in(g, 3)) {
     add_elementwise_step(g);
     return;
