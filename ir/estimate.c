@@ -18,7 +18,6 @@ typedef struct Estimator {
   const int64_t *slots;
   Scalar *scalars; /* by op id */
   double *unfed;   /* by op id: the elements of a load that no dot has been seen to take */
-
   Workload total;
 } Estimator;
 
@@ -140,7 +139,6 @@ Workload ir_estimate(const Function *function, const int64_t *slots) {
   e.total.is_fixed = e.scalars && e.unfed;
   if (e.scalars && e.unfed)
     count_block(&e, &function->body, 1);
-
   free(e.scalars);
   free(e.unfed);
   return e.total;

@@ -107,13 +107,16 @@ static void micro_kernel(const Blocks *blocks, Val column, int rows, int vectors
   for (int i = 0; i < rows; i++) {
     for (int j = 0; j < vectors; j++) {
       Point point = block_point(blocks, column, i, j);
-      sums[i][j] = new_variable_with(em, first_sums(dot, &point));
+      Val first = first_sums(dot, &point);
+      if (dot->flips_a)
+        first = binary(em, LLVMSub, first,
+                       read_panel(dot, blocks->panels.address, const_i64(em, dot->words), point.at[1]));
+      sums[i][j] = new_variable_with(em, first);
     }
   }
 
   bool is_main = rows == dot->block_rows && vectors == dot->block_vectors;
   int steps = rows * vectors * dot->group > 12 ? 2 : 4;
-
   steps = is_main && dot->granule / dot->group % steps == 0 ? steps : 1;
   Val panel = panel_address(dot, blocks->panels.address, const_i64(em, 0), column);
   Fetches fetches = is_main ? plan_fetches(blocks, column) : (Fetches){0};
@@ -184,7 +187,6 @@ static void multiply_rows(const Blocks *blocks, int rows) {
   if (vectors > spare) {
     Loop panel =
         begin_range(em, const_i64(em, 0), signed_min(em, whole, dot->kept_columns), panel_width(dot));
-
     if (dot->unit)
       unit_kernel(blocks, panel.index);
     else

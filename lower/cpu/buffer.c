@@ -24,6 +24,10 @@ int wide_lanes(const CpuLowering *cpu, int size) {
   return lanes;
 }
 
+int stream_lanes(const CpuLowering *cpu, int size, kiln_type element) {
+  return (int)min64(wide_lanes(cpu, size), max64(CACHE_LINE / bytes_of(element), vector_lanes(cpu, size)));
+}
+
 int64_t reserve_scratch(CpuLowering *cpu, int64_t bytes, int first, int last) {
   Region *best = NULL;
   for (int i = 0; i < cpu->regions.count; i++) {

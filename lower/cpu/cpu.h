@@ -27,6 +27,9 @@ typedef struct CpuMachine {
    * which `a` and `b` hold in that lane's i32. */
   Val (*multiply_pairs)(Emitter *em, kiln_type element, Val a, Val b, Val sums);
   bool pairs_bf16;
+
+  /* Optional. Likewise for four bytes, of which one operand's are unsigned and the other's signed. */
+  Val (*multiply_quads)(Emitter *em, Val unsigned_bytes, Val signed_bytes, Val sums);
   const CpuMatrixUnit *matrix_unit;
 } CpuMachine;
 

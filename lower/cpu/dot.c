@@ -14,7 +14,9 @@ static void choose_words(Dot *dot) {
   bool pairs = machine->multiply_pairs &&
                (sum == KILN_I32 || (element == KILN_BF16 && machine->pairs_bf16)) &&
                dot->columns >= machine->vector_bytes / 4 && dot->granule % 2 == 0 && dot->depth > 2;
-  dot->packed = dot->unit ? element : !pairs ? sum : sum == KILN_I32 ? KILN_I16 : KILN_BF16;
+  dot->flips_a =
+      pairs && !dot->unit && machine->multiply_quads && bytes == 1 && dot->granule % 4 == 0 && dot->depth > 4;
+  dot->packed = dot->unit || dot->flips_a ? element : !pairs ? sum : sum == KILN_I32 ? KILN_I16 : KILN_BF16;
   dot->word = dot->packed == sum ? sum : KILN_I32;
   dot->group = bytes_of(dot->word) / bytes_of(dot->packed);
   dot->words = dot->depth / dot->group;
@@ -77,6 +79,9 @@ Val first_sums(const Dot *dot, const Point *point) {
 
 Val multiply_add(const Dot *dot, Val a, Val b, Val sum) {
   Emitter *em = dot->cpu->em;
+  if (dot->flips_a)
+    return dot->packed == KILN_I8 ? dot->cpu->machine->multiply_quads(em, a, b, sum)
+                                  : dot->cpu->machine->multiply_quads(em, b, a, sum);
   if (dot->group > 1)
     return dot->cpu->machine->multiply_pairs(em, dot->packed, a, b, sum);
   if (is_float(dot->op->type.element))

@@ -5,7 +5,10 @@
  * them. Packing evaluates the operands, so loads, casts and whatever else produces them are fused into it.
  *
  * What is packed is words. A word is one element in the type of the sums, or, where the machine multiplies
- * narrow elements itself, two or four neighbours along K. */
+ * narrow elements itself, two or four neighbours along K.
+ *
+ * Four bytes can only be multiplied by four of the other signedness. So A's top bits are flipped, which moves
+ * each of its elements by 128, and each panel ends with a row of what that adds to its columns' sums. */
 #ifndef KILN_LOWER_CPU_DOT_H
 #define KILN_LOWER_CPU_DOT_H
 
@@ -20,14 +23,17 @@ enum {
   DOT_COUNTED_DEPTH = 3, /* the argument that deepen.c adds */
 };
 
+#define TOP_BITS UINT32_C(0x80808080)
+
 typedef struct Dot {
   CpuLowering *cpu;
   const Op *op;
   int rows, columns, depth;
-  int granule;                   /* the depth that counts is a multiple of this */
-  kiln_type packed, word;        /* the type of the elements in a word, and its own */
-  int group, words;              /* the elements in a word, and the words along K */
-  const CpuMatrixUnit *unit;     /* NULL if vectors do the work */
+  int granule;               /* the depth that counts is a multiple of this */
+  kiln_type packed, word;    /* the type of the elements in a word, and its own */
+  int group, words;          /* the elements in a word, and the words along K */
+  const CpuMatrixUnit *unit; /* NULL if vectors do the work */
+  bool flips_a;
   int lanes;                     /* of the accumulator's type in a register */
   int block_rows, block_vectors; /* the micro-kernel's accumulators */
 
@@ -60,6 +66,7 @@ Buffer pack_rows(const Dot *dot, const Buffer *spare, Val first_row, Val rows);
 
 int64_t panels_bytes(const Dot *dot);
 Val panel_address(const Dot *dot, Val panels, Val k, Val column);
+Val read_panel(const Dot *dot, Val panels, Val k, Val column);
 void pack_panels(const Dot *dot, Val panels);
 
 /* reuse.c */

@@ -183,6 +183,16 @@ static void write_filling(const void *context, const Point *point, Val value) {
   write_buffer(filling->cpu, &buffer, point, value);
 }
 
+static void compute_rows_together(CpuLowering *cpu, const Op *op) {
+  int lanes = stream_lanes(cpu, op->type.shape[1], first_load(cpu, op)->type.element);
+  Nest nest = begin_nest(cpu, with_size(op->type, 0, 1), 1, lanes, NULL);
+  for (int row = 0; row < op->type.shape[0]; row++) {
+    nest.point.at[0] = const_i64(cpu->em, row);
+    compute_and_store(cpu, op, &nest.point);
+  }
+  end_nest(cpu, &nest);
+}
+
 void compute_tile(CpuLowering *cpu, const Op *op) {
   if (wants_transposing(cpu, op, false)) {
     visit_transposed(cpu, op->type, placement(cpu, op)->position, const_i64(cpu->em, op->type.shape[0]),
@@ -190,7 +200,11 @@ void compute_tile(CpuLowering *cpu, const Op *op) {
                      &(Transposer){read_filling, write_filling, &(Filling){cpu, op}});
     return;
   }
-  Nest nest = reads_in_streams(cpu, op) ? begin_nest_across(cpu, op->type) : begin_whole_nest(cpu, op->type);
+  if (reads_in_streams(cpu, op)) {
+    compute_rows_together(cpu, op);
+    return;
+  }
+  Nest nest = begin_whole_nest(cpu, op->type);
   compute_and_store(cpu, op, &nest.point);
   end_nest(cpu, &nest);
 }

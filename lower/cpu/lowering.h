@@ -15,8 +15,9 @@
 /* A vector may read this far before or after a buffer. Those lanes are never used. */
 enum { SCRATCH_MARGIN = 1024, CACHE_LINE = 64 };
 
-/* A core reads memory faster from several places at a time than from one. Its own prefetcher needs rows this
- * long to get going. */
+/* A core reads memory twice as fast from several places at a time as from one, provided that each place has a
+ * load instruction to itself, which steps a line at a time. Its prefetcher needs rows this long to get going.
+ */
 enum { STREAMS = 8, LONG_ROW_BYTES = 2048 };
 
 /* The most scratch that holds operands for later programs. Each dot may take half of what is left. */
@@ -114,6 +115,9 @@ int vector_lanes(const CpuLowering *cpu, int size);
 /* Several vectors at a time, if they divide the size: independent chains keep the processor's units busy. */
 int wide_lanes(const CpuLowering *cpu, int size);
 
+/* As many of those as read one cache line of such elements. */
+int stream_lanes(const CpuLowering *cpu, int size, kiln_type element);
+
 Val buffer_address(CpuLowering *cpu, const Buffer *buffer, const Val *at);
 Val read_buffer(CpuLowering *cpu, const Buffer *buffer, const Point *point);
 
@@ -139,9 +143,6 @@ Nest begin_nest(CpuLowering *cpu, Type type, int axis, int lanes, const Span *sp
 
 /* The same along the tile's vector axis. */
 Nest begin_whole_nest(CpuLowering *cpu, Type type);
-
-/* The same for a tile of rank 2, but with the rows innermost. */
-Nest begin_nest_across(CpuLowering *cpu, Type type);
 void end_nest(CpuLowering *cpu, const Nest *nest);
 
 /* Which lanes of the point are inside its tile; NULL if all are. */

@@ -31,14 +31,6 @@ Nest begin_whole_nest(CpuLowering *cpu, Type type) {
   return begin_nest(cpu, type, axis, axis < 0 ? 1 : wide_lanes(cpu, type.shape[axis]), NULL);
 }
 
-Nest begin_nest_across(CpuLowering *cpu, Type type) {
-  Nest nest = {.point = {.axis = 1, .lanes = wide_lanes(cpu, type.shape[1])}};
-  for (int axis = 1; axis >= 0; axis--)
-    open_axis(cpu, &nest, axis, type.shape[axis], (Span){0});
-  cpu->nest++;
-  return nest;
-}
-
 void end_nest(CpuLowering *cpu, const Nest *nest) {
   for (int i = nest->depth - 1; i >= 0; i--)
     end_loop(cpu->em, nest->loops[i]);

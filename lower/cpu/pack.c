@@ -35,7 +35,7 @@ Val words_at(const Dot *dot, int side, Point point) {
 Buffer pack_rows(const Dot *dot, const Buffer *spare, Val first_row, Val rows) {
   CpuLowering *cpu = dot->cpu;
   const Op *a = arg(dot->op, 0);
-  if (placement(cpu, a)->stored && a->type.element == dot->packed) {
+  if (placement(cpu, a)->stored && a->type.element == dot->packed && !dot->flips_a) {
     Buffer own = buffer_of(cpu, a);
     own.base = buffer_address(cpu, &own, (Val[KILN_MAX_RANK]){first_row, const_i64(cpu->em, 0)});
     own.type.element = dot->word;
@@ -49,14 +49,16 @@ Buffer pack_rows(const Dot *dot, const Buffer *spare, Val first_row, Val rows) {
     nest.point.count = NULL;
   Point source = nest.point;
   source.at[0] = binary(cpu->em, LLVMAdd, first_row, source.at[0]);
-  write_buffer(cpu, spare, &nest.point, words_at(dot, 0, source));
+  Val words = words_at(dot, 0, source);
+  write_buffer(cpu, spare, &nest.point, dot->flips_a ? binary_by(cpu->em, LLVMXor, words, TOP_BITS) : words);
   end_nest(cpu, &nest);
   return *spare;
 }
 
 /* In words. The extra line keeps the panels' rows out of each other's cache sets. */
 static int64_t panel_size(const Dot *dot) {
-  return round_up((int64_t)dot->words * panel_width(dot) + 1, CACHE_LINE / bytes_of(dot->word));
+  return round_up((int64_t)(dot->words + dot->flips_a) * panel_width(dot) + 1,
+                  CACHE_LINE / bytes_of(dot->word));
 }
 
 int64_t panels_bytes(const Dot *dot) {
@@ -70,6 +72,12 @@ Val panel_address(const Dot *dot, Val panels, Val k, Val column) {
   offset = binary(em, LLVMAdd, offset, binary_by(em, LLVMAnd, column, width - 1));
   return advance(em, element_type(em, dot->word), panels,
                  binary(em, LLVMAdd, offset, binary_by(em, LLVMMul, k, width)));
+}
+
+Val read_panel(const Dot *dot, Val panels, Val k, Val column) {
+  Emitter *em = dot->cpu->em;
+  return load_aligned(em, lanes_type(element_type(em, dot->word), dot->lanes),
+                      panel_address(dot, panels, k, column), bytes_of(dot->word));
 }
 
 typedef struct Packing {
@@ -96,7 +104,7 @@ static Val paneled_columns(const Dot *dot) {
                     const_i64(em, dot->columns));
 }
 
-void pack_panels(const Dot *dot, Val panels) {
+static void fill_panels(const Dot *dot, Val panels) {
   CpuLowering *cpu = dot->cpu;
   Type type = {dot->word, 2, {dot->words, dot->columns}};
   Packing packing = {dot, panels};
@@ -116,4 +124,25 @@ void pack_panels(const Dot *dot, Val panels) {
   write_panel(&packing, &nest.point,
               choose(cpu->em, active_lanes(cpu, &nest.point), value, LLVMConstNull(LLVMTypeOf(value))));
   end_nest(cpu, &nest);
+}
+
+/* The product of a flipped row of zeros. */
+static void append_flip_sums(const Dot *dot, Val panels) {
+  Emitter *em = dot->cpu->em;
+  Val zero = const_i64(em, 0), flipped = splat(em, const_element(em, dot->word, TOP_BITS), dot->lanes);
+  Loop column = begin_range(em, zero, paneled_columns(dot), dot->lanes);
+  Val sums = new_variable_with(em, LLVMConstNull(LLVMTypeOf(flipped)));
+  Loop k = begin_range(em, zero, kept_words(dot), 1);
+  Val b = read_panel(dot, panels, k.index, column.index);
+  set_variable(em, sums, multiply_add(dot, flipped, b, get_variable(em, sums)));
+  end_loop(em, k);
+  write_panel(&(Packing){dot, panels}, &(Point){.at = {const_i64(em, dot->words), column.index}},
+              get_variable(em, sums));
+  end_loop(em, column);
+}
+
+void pack_panels(const Dot *dot, Val panels) {
+  fill_panels(dot, panels);
+  if (dot->flips_a)
+    append_flip_sums(dot, panels);
 }

@@ -87,6 +87,8 @@ typedef struct CpuCompiler {
   CpuMachine machine;
 } CpuCompiler;
 
+enum { TEAM_CYCLES = 5000 }; /* to start and join OpenMP's threads */
+
 static int propose(const Compiler *compiler, const Function *function, const int64_t *slots,
                    Proposal *proposals) {
   Workload work = ir_estimate(function, slots);
@@ -94,8 +96,8 @@ static int propose(const Compiler *compiler, const Function *function, const int
   double waves = each <= 1 || work.kept[0] * work.kept[1] == 1
                      ? ceil(each)
                      : (each + ceil(each)) / 2; /* edge tiles end early */
-  proposals[0] =
-      (Proposal){.cost = waves * cpu_program_cycles(&((const CpuCompiler *)compiler)->machine, &work)};
+  double cycles = waves * cpu_program_cycles(&((const CpuCompiler *)compiler)->machine, &work);
+  proposals[0] = (Proposal){.cost = cycles + (work.programs > 1 ? TEAM_CYCLES : 0)};
   return 1;
 }
 
@@ -139,19 +141,18 @@ static const char *take_message(Arena *arena, char *message) {
   return copy;
 }
 
-static bool has_features(const char *features, const Level *level) {
-  for (const char *const *feature = level->features; *feature; feature++) {
-    const char *found = strstr(features, *feature);
-    while (found && !strchr(",", found[strlen(*feature)]))
-      found = strstr(found + 1, *feature);
-    if (!found)
-      return false;
-  }
-  return true;
+static bool has_feature(const char *features, const char *feature) {
+  const char *found = strstr(features, feature);
+  while (found && !strchr(",", found[strlen(feature)]))
+    found = strstr(found + 1, feature);
+  return found;
 }
 
 static bool host_runs(const char *host_features, const Level *level) {
-  return strcmp(level->triple, HOST_TRIPLE) == 0 && has_features(host_features, level);
+  for (const char *const *feature = level->features; *feature; feature++)
+    if (!has_feature(host_features, *feature))
+      return false;
+  return strcmp(level->triple, HOST_TRIPLE) == 0;
 }
 
 static const Level *find_level(CpuCompiler *cpu, bool is_host, const char *host_features) {
@@ -167,8 +168,10 @@ static const Level *find_level(CpuCompiler *cpu, bool is_host, const char *host_
 static void add_x86_products(CpuMachine *machine, const char *features) {
   bool is_wide = machine->vector_bytes == 64;
   machine->multiply_pairs = x86_multiply_pairs;
-  machine->pairs_bf16 = is_wide && strstr(features, "+avx512bf16");
-  if (is_wide && strstr(features, "+amx-bf16") && strstr(features, "+amx-int8"))
+  machine->pairs_bf16 = is_wide && has_feature(features, "+avx512bf16");
+  if (has_feature(features, is_wide ? "+avx512vnni" : "+avxvnni"))
+    machine->multiply_quads = x86_multiply_quads;
+  if (is_wide && has_feature(features, "+amx-bf16") && has_feature(features, "+amx-int8"))
     machine->matrix_unit = x86_matrix_unit();
 }
 

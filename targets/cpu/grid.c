@@ -42,7 +42,6 @@ static Share *share_of(const Job *job, int thread) {
 
 static void run_programs(const Job *job, int thread, const kiln_slot **slots, uint64_t first, uint64_t end) {
   kiln_program *entry = job->kernel->entry;
-
   void *scratch = (char *)share_of(job, thread) + SHARE_BYTES;
   int64_t count0 = job->slots[SLOT_PROGRAMS].i;
   int64_t count1 = job->slots[SLOT_PROGRAMS + 1].i;

@@ -16,6 +16,14 @@ Val x86_multiply_pairs(Emitter *em, kiln_type element, Val a, Val b, Val sums) {
   return binary(em, LLVMAdd, sums, call_intrinsic(em, name, 0, NULL, 2, args + 1));
 }
 
+Val x86_multiply_quads(Emitter *em, Val unsigned_bytes, Val signed_bytes, Val sums) {
+  int lanes = lanes_of(sums);
+  LLVMTypeRef bytes = lanes_type(int_type(em, 8), 4 * lanes);
+  return call_intrinsic(
+      em, lanes == 16 ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256", 0, NULL, 3,
+      (Val[]){sums, reinterpret(em, unsigned_bytes, bytes), reinterpret(em, signed_bytes, bytes)});
+}
+
 static Val tile_number(Emitter *em, int tile) {
   return const_element(em, KILN_U8, (Bits)tile);
 }

@@ -7,6 +7,9 @@
 /* CpuMachine's multiply_pairs: pmaddwd, which LLVM turns into VNNI where there is that, and AVX-512 BF16. */
 Val x86_multiply_pairs(Emitter *em, kiln_type element, Val a, Val b, Val sums);
 
+/* CpuMachine's multiply_quads: VNNI, at either width. */
+Val x86_multiply_quads(Emitter *em, Val unsigned_bytes, Val signed_bytes, Val sums);
+
 /* AMX, if the system lets this process use it; else NULL. Thread-safe. */
 const CpuMatrixUnit *x86_matrix_unit(void);
 
