@@ -67,6 +67,17 @@ static void softmax_shuffles(void) {
   check_rows("examples/kernels/softmax.kiln", has_shuffles);
 }
 
+static void rounds_only_pairs(const char *ptx) {
+  check_mentions(ptx, "cvt.rn.bf16x2.f32");
+  CHECK(!strstr(ptx, "cvt.rn.bf16.f32"));
+}
+
+/* Rounding one value at a time would hold a chain of bf16 operations to the special-function unit's rate. */
+static void bf16_arithmetic_rounds_quickly(void) {
+  check_best_ranked(&(Example){"tests/instructions/chain.kiln", "sm_90a", KILN_BF16, NULL, {{"N", 1 << 24}}},
+                    rounds_only_pairs);
+}
+
 /* 1024 threads have 64 registers each, and one instruction of this product needs as many for its sums. */
 static void products_past_the_registers_are_refused(void) {
   kiln_define defines[] = {
@@ -93,6 +104,7 @@ int main(int argc, char **argv) {
       TEST(ampere_uses_cp_async_and_mma),
       TEST(bias_gelu_takes_16_bytes_at_a_time),
       TEST(softmax_shuffles),
+      TEST(bf16_arithmetic_rounds_quickly),
       TEST(products_past_the_registers_are_refused),
   };
   return test_main(argc, argv, tests, COUNT_OF(tests));
