@@ -123,6 +123,9 @@ Array *input_between(Trial *t, kiln_type type, Shape shape, double low, double h
 Array *given(Trial *t, kiln_type type, Shape shape, const double *values);
 #define VALUES(...) ((const double[]){__VA_ARGS__})
 
+/* The tensor of an input of rank 1. */
+#define VECTOR(t, type, ...) given(t, type, SHAPE(COUNT(double, __VA_ARGS__)), VALUES(__VA_ARGS__))->tensor
+
 /* Zeros, for the reference to fill. A check rounds the values to `type`, and wraps integers. */
 Array *expected(Trial *t, kiln_type type, Shape shape);
 
@@ -149,6 +152,8 @@ bool is_float(kiln_type type);
 /* Checks. Those that take an expected array also compare the type and the shape. NaN equals NaN. */
 
 void check_equal(Trial *t, kiln_tensor *actual, const Array *wanted);
+#define CHECK_VECTOR(t, result, type, ...)                                                                   \
+  check_equal(t, result, answer(t, type, SHAPE(COUNT(double, __VA_ARGS__)), VALUES(__VA_ARGS__)))
 
 /* Allows one rounding to the result's type, after `ulps` units in the last place of the type that computes
  * (f64 for f64, else f32) and a sum's own error, all relative to the element's magnitude. Count `ulps` from

@@ -1,8 +1,8 @@
 # The core: the graph, fusion and evaluation.
 target_sources(
   kiln_objects
-  PRIVATE backend.c cache.c embedded.c evaluate.c fuse.c graph.c layout.c lazy.c op.c plan.c tensor.c tiling.c
-          transfer.c ways.c)
+  PRIVATE backend.c cache.c call.c embedded.c evaluate.c fuse.c graph.c layout.c lazy.c op.c plan.c tensor.c
+          tiling.c transfer.c ways.c)
 kiln_embed(kiln_objects maps_text kernels/maps.kiln)
 
 # The ops, family by family.

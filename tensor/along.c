@@ -15,8 +15,11 @@ Along along_axis(const Strided *layout, int axis) {
   return along;
 }
 
+/* The broadcast gives each axis of size 1 a stride of 0. With a stride of 1, a launch would take that axis
+ * for the contiguous one, and gather along the real one. */
 kiln_tensor *view_along(kiln_tensor *x, Along along) {
-  return kiln_reshape(x, KILN_SHAPE(along.outer, along.size, along.inner));
+  const int64_t shape[] = {along.outer, along.size, along.inner};
+  return kiln_broadcast_to(kiln_reshape(x, shape, 3), shape, 3);
 }
 
 AlongTile tile_along(Along along) {

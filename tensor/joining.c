@@ -33,13 +33,10 @@ kiln_tensor *kiln_slice_assign(kiln_tensor *x, const kiln_range *ranges, int ran
 
 kiln_tensor *kiln_concat(kiln_tensor *const *tensors, size_t count, int axis) {
   OpCall op;
-  Tensors parts = {tensors, tensors ? count : 0};
+  Tensors parts = {tensors, count};
   kiln_type type;
-  if (!op_begin(&op, "concat", parts, NO_TENSORS))
-    return op_end(&op, NULL);
-  if (parts.count == 0)
-    return op_end(&op, op_fail(&op, "it needs at least one tensor"));
-  if (!op_axis(&op, &axis, tensors[0]->layout.rank) || !op_common_type(&op, parts, &type))
+  if (!op_begin(&op, "concat", parts, NO_TENSORS) || !op_axis(&op, &axis, tensors[0]->layout.rank) ||
+      !op_common_type(&op, parts, &type))
     return op_end(&op, NULL);
   Strided whole = resized(tensors[0]->layout, axis, 0);
   for (size_t i = 0; i < count; i++) {

@@ -117,7 +117,7 @@ bool op_begin(OpCall *op, const char *name, Tensors operands, Tensors optional) 
     if (!operands.items[i])
       op_fail(op, "operand %zu is NULL", i);
   if (!backend)
-    op_fail(op, "it needs a tensor, and scalars have no backend");
+    op_fail(op, "it needs a tensor%s", op->operand_count ? ", and scalars have no backend" : "");
   if (!backend || !enter_backend(op, backend))
     return false;
   if (op == op->outermost) {

@@ -1,9 +1,9 @@
 /* Reductions over any axes. The axes are merged into the four that kernels/reductions.kiln takes, and the
  * ways differ in their tile and in whether a second pass joins partial results. */
 #include "base/bits.h"
+#include "tensor/along.h"
 #include "tensor/plan.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -314,9 +314,8 @@ static kiln_tensor *extreme(const char *name, Reduction kind, bool finds_positio
     return op_end(&r.op, NULL);
   if (r.count == 0)
     op_fail(&r.op, "an axis of size 0 has no extreme");
-  if (finds_position && r.count && !literal_fits((Literal){KILN_I64, (Bits)r.count - 1}, r.op.int_type))
-    op_fail(&r.op, "%" PRId64 " positions do not fit the backend's int type, %s", r.count,
-            kiln_type_name(r.op.int_type));
+  if (finds_position)
+    check_positions_fit(&r.op, r.count);
   if (x->type == KILN_BOOL)
     kind = kind == REDUCE_MIN ? REDUCE_ALL : REDUCE_ANY;
   Problem problem = {kind, finds_position, is_narrow_float(x->type) ? KILN_F32 : x->type, .type = x->type};

@@ -10,12 +10,6 @@ static OpKernel scan_chunks = {.text = scan_text, .name = "scan_chunks", .is_unt
 
 enum { TILES_PER_CHUNK = 16, SHORTEST_CHUNK = 256 };
 
-static kiln_type accumulator(kiln_type type) {
-  if (is_float(type))
-    return type == KILN_F64 ? KILN_F64 : KILN_F32;
-  return kind_of(type) == KIND_UNSIGNED ? KILN_U64 : KILN_I64;
-}
-
 static kiln_tensor *scan(OpCall *op, kiln_tensor *x, int axis, bool is_product) {
   if (!op_ok(op))
     return x;
@@ -24,7 +18,7 @@ static kiln_tensor *scan(OpCall *op, kiln_tensor *x, int axis, bool is_product) 
   OpDefines defines = DEFINES(tile.outer, tile.size, tile.inner, {"IS_PRODUCT", is_product});
   int64_t chunk = max64(TILES_PER_CHUNK * tile.size.value, SHORTEST_CHUNK);
   int64_t boundaries = max64(along.size - 1, 0) / chunk;
-  kiln_type wide = accumulator(x->type);
+  kiln_type wide = accumulator_type(x->type);
   kiln_tensor *lines = view_along(x, along);
   kiln_tensor *ends = op_empty(op, KILN_SHAPE(along.outer, boundaries, along.inner), wide);
   if (boundaries > 0) {

@@ -121,9 +121,13 @@ bool plan_tiles(Plan *plan, const Strided *result) {
   choose_tile(plan, runs, count);
   int rank = count <= LOW_RANK ? LOW_RANK : KILN_MAX_RANK;
   plan->kernel = count <= LOW_RANK ? &low_rank : &high_rank;
+  regroup(&plan->space, runs, count, rank);
+  /* Only the padding after a row's end can spoil its reduction: rows past the last are never stored. */
+  bool pads_rows = plan->space.shape[rank - 1] < plan->tile[1].value;
   for (int i = 0; i < plan->step_count; i++)
     if (has_strides(plan, i))
       regroup(&plan->items[i].layout, runs, count, rank);
-  regroup(&plan->space, runs, count, rank);
+    else if (plan->steps[i].kind == STEP_INSIDE)
+      plan->steps[i].axes = (unsigned)pads_rows << (rank - 1);
   return true;
 }

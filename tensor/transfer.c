@@ -1,10 +1,8 @@
-/* Tensors from and to the host, handles, DLPack and other backends, and launches that the caller asks for. */
-#include "runtime/kernel.h"
+/* Tensors from and to the host, handles, DLPack and other backends. */
 #include "runtime/view.h"
 #include "tensor/backend.h"
 
 #include <kiln/interop.h>
-#include <stdlib.h>
 
 static size_t bytes_in(const Strided *layout, kiln_type type) {
   return (size_t)layout_size(layout) * (size_t)bytes_of(type);
@@ -189,86 +187,4 @@ kiln_tensor *kiln_to_backend(kiln_tensor *tensor, kiln_backend *backend) {
   if (op_begin(&op, "to_backend", TENSORS(tensor), NO_TENSORS) && !backend)
     op_fail(&op, "the backend is NULL");
   return op_end(&op, tensor);
-}
-
-/* Launches */
-
-kiln_status kiln_evaluate(kiln_tensor *const *tensors, size_t count) {
-  if (count == 0)
-    return KILN_OK;
-  OpCall op;
-  if (!op_begin(&op, "evaluate", (Tensors){tensors, count}, NO_TENSORS))
-    return op_end_all(&op, NULL, 0);
-  Term **terms = malloc(count * sizeof *terms);
-  size_t found = 0;
-  for (size_t i = 0; terms && i < count; i++)
-    if (tensors[i]->term)
-      terms[found++] = tensors[i]->term;
-  op_check(&op, terms ? evaluate_terms(op.backend, terms, found) : out_of_host_memory());
-  free(terms);
-  return op_end_all(&op, NULL, 0);
-}
-
-static bool is_written(const kiln_kernel *kernel, size_t parameter) {
-  kiln_role role = kiln_kernel_parameter(kernel, parameter)->role;
-  return role == KILN_OUT || role == KILN_INOUT;
-}
-
-static bool check_call(OpCall *op, const kiln_kernel *kernel, size_t arg_count, size_t result_count) {
-  if (!kernel)
-    return op_check(op, fail(KILN_ERROR_ARGUMENT, "the kernel is NULL"));
-  size_t parameters = (size_t)kernel->routine->parameters.count, written = 0;
-  for (size_t i = 0; i < parameters; i++)
-    written += is_written(kernel, i);
-  if (arg_count != parameters || result_count != written)
-    op_fail(
-        op,
-        "kernel '%s' takes %zu arguments and writes %zu of them, but was given %zu, and room for %zu results",
-        kernel->routine->name, parameters, written, arg_count, result_count);
-  return op_ok(op);
-}
-
-/* What the kernel gets for x. A template takes no strides. */
-static kiln_tensor *argument_for(OpCall *op, const kiln_kernel *kernel, size_t parameter, kiln_tensor *x) {
-  if (is_scalar(x))
-    return x;
-  if (!is_written(kernel, parameter))
-    return op_operand(op, kernel->body ? kiln_contiguous(x) : x);
-  return has_contents(x->term) ? op_copy(op, x) : op_empty(op, x->layout.shape, x->layout.rank, x->type);
-}
-
-static void call_kernel(OpCall *op, kiln_kernel *kernel, Tensors given, kiln_tensor **results,
-                        size_t result_count) {
-  kiln_tensor *tensors[MAX_PARAMETERS];
-  kiln_arg args[MAX_PARAMETERS];
-  for (size_t i = 0, found = 0; i < given.count; i++) {
-    tensors[i] = argument_for(op, kernel, i, given.items[i]);
-    if (found < result_count && is_written(kernel, i))
-      results[found++] = tensors[i];
-  }
-  if (!op_check(op, kiln_evaluate(tensors, given.count)))
-    return;
-  for (size_t i = 0; i < given.count; i++) {
-    const kiln_tensor *x = tensors[i];
-    args[i] = (kiln_arg){x->term ? x->term->handle : NULL,
-                         x->type,
-                         x->layout.rank,
-                         x->layout.shape,
-                         x->layout.strides,
-                         size_of(x) ? x->layout.offset : 0,
-                         {x->scalar.element, .u = x->scalar.bits}};
-  }
-  op->backend->launches += op_check(op, kiln_client_execute(op->backend->client, kernel, args, given.count));
-}
-
-kiln_status kiln_call(kiln_kernel *kernel, kiln_tensor *const *args, size_t arg_count, kiln_tensor **results,
-                      size_t result_count) {
-  REQUIRE_POINTERS(results || !result_count);
-  for (size_t i = 0; i < result_count; i++)
-    results[i] = NULL;
-  OpCall op;
-  if (op_begin(&op, "call", (Tensors){args, arg_count}, NO_TENSORS) &&
-      check_call(&op, kernel, arg_count, result_count))
-    call_kernel(&op, kernel, (Tensors){args, arg_count}, results, result_count);
-  return op_end_all(&op, results, result_count);
 }

@@ -44,4 +44,5 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT KILN_SANITIZE)
 endif()
 add_subdirectory(graphs) # after the simulator, which it uses
 add_subdirectory(suite)
+add_subdirectory(tensor)
 add_subdirectory(tools)

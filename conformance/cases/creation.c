@@ -149,19 +149,6 @@ static void statistics(Trial *t) {
                moments[i].value);
 }
 
-static void fuses(Trial *t) {
-  kiln_backend_info before = {.size = sizeof before}, after = before;
-  check_ok(t, kiln_backend_describe(t->backend, &before));
-  kiln_scope_begin();
-  kiln_tensor *kept = kiln_bernoulli(t->backend, KILN_SHAPE(2, 3), 1, KILN_F32);
-  kiln_tensor *steps = kiln_multiply(kept, kiln_arange(t->backend, 0, 3, 1, KILN_F32));
-  kiln_tensor *y = kiln_scope_end(kiln_add(steps, kiln_ones(t->backend, KILN_SHAPE(2, 1), KILN_F32)));
-  check_equal(t, y, answer(t, KILN_F32, SHAPE(2, 3), VALUES(1, 2, 3, 1, 2, 3)));
-  check_ok(t, kiln_backend_describe(t->backend, &after));
-  check_that(t, t->mode == UNFUSED || after.launches == before.launches + 1, "it took %zu launches",
-             after.launches - before.launches);
-}
-
 static void errors(Trial *t) {
   kiln_backend *b = t->backend;
   CHECK_REFUSED(t, kiln_zeros(b, KILN_SHAPE(2, -3), KILN_F32), "zeros", "-3");
@@ -198,7 +185,6 @@ const Case creation_cases[] = {
     {"normal", normal, FLOATS, PLAIN},
     {"bernoulli", bernoulli, ALL_TYPES, PLAIN},
     {"bernoulli/large", large, TYPE(U8), LARGE},
-    {"fuses", fuses, TYPE(F32), PLAIN},
     {"errors", errors, TYPE(F32), PLAIN},
     {0},
 };

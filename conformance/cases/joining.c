@@ -12,69 +12,6 @@ static void slice_assign(Trial *t) {
               wanted);
 }
 
-/* A tensor in memory that the backend may reuse, for the caller to release. */
-static kiln_tensor *own_copy(Trial *t, const Array *array) {
-  kiln_scope_begin();
-  kiln_tensor *x = kiln_tensor_retain(
-      kiln_from_host(t->backend, array->values, array->shape.at, array->shape.rank, KILN_F64));
-  kiln_scope_end(NULL);
-  return x;
-}
-
-/* The source is a view of the destination, which is dead. */
-static void shift_rows(Trial *t) {
-  Array *old = input(t, SHAPE(300, 70));
-  for (int64_t shift = -1; shift <= 1; shift += 2) {
-    int64_t to = shift > 0, from = shift < 0;
-    Array *wanted = answer(t, t->type, old->shape, old->values);
-    FOR_EACH_INDEX (i, SHAPE(299, 70))
-      set(wanted, with_axis(i, 0, to + i.at[0]), get(old, with_axis(i, 0, from + i.at[0])));
-    kiln_tensor *x = own_copy(t, old);
-    kiln_scope_begin();
-    kiln_tensor *y = kiln_scope_end(
-        kiln_slice_assign(x, KILN_RANGES({0, to, to + 299, 1}), kiln_slice(x, 0, from, from + 299, 1)));
-    kiln_tensor_release(x);
-    check_equal(t, y, wanted);
-  }
-}
-
-/* As a cache of keys is filled: each step is one launch, which writes only the new row. */
-static void in_place(Trial *t) {
-  Array *start = input(t, SHAPE(2, 5, 8)), *row = input(t, SHAPE(2, 1, 8));
-  Array *wanted = answer(t, t->type, start->shape, start->values);
-  kiln_tensor *cache = own_copy(t, start);
-  kiln_backend_info before = {.size = sizeof before}, after = before;
-  kiln_status status = kiln_backend_describe(t->backend, &before);
-  for (int64_t step = 0; step < 3 && status == KILN_OK; step++) {
-    kiln_scope_begin();
-    kiln_tensor *next =
-        kiln_tensor_retain(kiln_slice_assign(cache, KILN_RANGES({1, step, step + 1, 1}), row->tensor));
-    kiln_scope_end(NULL);
-    kiln_tensor_release(cache);
-    cache = next;
-    status = kiln_evaluate(&cache, 1);
-  }
-  kiln_scope_begin();
-  kiln_tensor *last = kiln_scope_end(kiln_slice(cache, 0, 0, 2, 1));
-  kiln_tensor_release(cache);
-  check_ok(t, status);
-  check_ok(t, kiln_backend_describe(t->backend, &after));
-  check_that(
-      t, t->mode == UNFUSED || (after.reuses == before.reuses + 3 && after.launches == before.launches + 3),
-      "three steps took %zu launches, and reused memory %zu times", after.launches - before.launches,
-      after.reuses - before.reuses);
-  FOR_EACH_INDEX (i, SHAPE(2, 3, 8))
-    set(wanted, i, get(row, i));
-  check_equal(t, last, wanted);
-}
-
-static void live_input_is_kept(Trial *t) {
-  kiln_tensor *x = kiln_from_host(t->backend, VALUES(1, 2, 3), KILN_SHAPE(3), KILN_F64);
-  check_equal(t, kiln_slice_assign(x, KILN_RANGES({0, 1, INT64_MAX, 1}), kiln_scalar(0.5)),
-              answer(t, KILN_F64, SHAPE(3), VALUES(1, 0.5, 0.5)));
-  check_equal(t, x, answer(t, KILN_F64, SHAPE(3), VALUES(1, 2, 3)));
-}
-
 static void concat(Trial *t) {
   int axis = *(const int *)t->data;
   Shape shape = SHAPE(or_empty(t, 3), 5, 19);
@@ -189,9 +126,6 @@ static void large(Trial *t) {
 
 const Case joining_cases[] = {
     {"slice_assign", slice_assign, ALL_TYPES},
-    {"slice_assign/shifted rows", shift_rows, TYPE(F64), PLAIN},
-    {"slice_assign/in place", in_place, TYPE(F64), PLAIN},
-    {"slice_assign/live input", live_input_is_kept, TYPE(F64), PLAIN},
     {"concat/middle axis", concat, ALL_TYPES, CROSSED, &(int){1}},
     {"concat/last axis", concat, ALL_TYPES, CROSSED, &(int){2}},
     {"concat/answers", concat_answers, TYPE(F32), PLAIN},

@@ -195,10 +195,6 @@ static void astype(Trial *t) {
 
 /* Known answers */
 
-#define CHECK_VECTOR(t, result, type, ...)                                                                   \
-  check_equal(t, result, answer(t, type, SHAPE(COUNT(double, __VA_ARGS__)), VALUES(__VA_ARGS__)))
-#define VECTOR(t, type, ...) given(t, type, SHAPE(COUNT(double, __VA_ARGS__)), VALUES(__VA_ARGS__))->tensor
-
 static void special_values(Trial *t) {
   kiln_tensor *x = VECTOR(t, t->type, NAN, -INFINITY, 0, 3);
   CHECK_VECTOR(t, kiln_isnan(x), KILN_BOOL, 1, 0, 0, 0);

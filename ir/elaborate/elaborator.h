@@ -131,6 +131,7 @@ Op *access_op(Elaborator *e, Opcode code, Place *place, Op *const *values, int c
 
 /* Each is a scalar, or has the place's shape. */
 Op *positions_on(Elaborator *e, const Place *place, int axis);
+Op *in_bounds_on(Elaborator *e, const Place *place, unsigned axes);
 Op *in_bounds(Elaborator *e, const Place *place);
 
 /* virtual.c */

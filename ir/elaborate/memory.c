@@ -81,16 +81,22 @@ Op *positions_on(Elaborator *e, const Place *place, int axis) {
   return start->type.rank ? ir_broadcast(at, ir_reshape(at, start, gather), place->type) : start;
 }
 
-Op *in_bounds(Elaborator *e, const Place *place) {
+Op *in_bounds_on(Elaborator *e, const Place *place, unsigned axes) {
   Cursor *at = &e->at;
   Op *inside = ir_constant(at, KILN_BOOL, true);
   for (int axis = 0; axis < place->access.rank; axis++) {
+    if (!(axes >> axis & 1))
+      continue;
     Op *position = positions_on(e, place, axis);
     inside = ir_binary(at, OP_AND, inside, ir_binary(at, OP_GE, position, ir_index(at, 0)));
     inside =
         ir_binary(at, OP_AND, inside, ir_binary(at, OP_LT, position, place->args[place->access.rank + axis]));
   }
   return inside;
+}
+
+Op *in_bounds(Elaborator *e, const Place *place) {
+  return in_bounds_on(e, place, ~0U);
 }
 
 static Op *load(Elaborator *e, Place *place, Value otherwise) {

@@ -82,7 +82,8 @@ static Op *run_step(Elaborator *e, const Place *place, const VirtualStep *step, 
   case STEP_STORE: return store_step(e, place, step, values[step->operands[0]]);
   case STEP_SCALAR: return scalar_parameter(e, step->parameter, step->type);
   case STEP_POSITION: return position_step(e, place, step);
-  case STEP_INSIDE: return in_bounds(e, place);
+  case STEP_INSIDE:
+    return ir_broadcast(&e->at, in_bounds_on(e, place, step->axes), with_element(place->type, KILN_BOOL));
   case STEP_STORED: return stored;
   case STEP_CALL: return call_step(e, step, values);
   default: return ir_cast(&e->at, values[step->operands[0]], step->type);

@@ -113,7 +113,7 @@ typedef enum StepKind {
   STEP_STORE,    /* operands[0], likewise */
   STEP_SCALAR,   /* `parameter` */
   STEP_POSITION, /* the scalar `parameter`, plus the position on each of `axes` times a following scalar */
-  STEP_INSIDE,   /* whether each element is in bounds */
+  STEP_INSIDE,   /* whether each element is in bounds on `axes` */
   STEP_STORED,   /* what the kernel stores */
   STEP_CALL,     /* `function`, of any module, on `operands` with f16 and bf16 widened; cast to `type` */
   STEP_CAST,     /* operands[0] to `type` */

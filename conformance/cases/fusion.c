@@ -1,0 +1,155 @@
+/* What fuses into one launch, and that it gives the very numbers that it gives unfused. */
+#include "case.h"
+
+typedef struct Pattern {
+  kiln_tensor *(*build)(kiln_tensor *x, kiln_tensor *row);
+  Shape shape; /* x's, whose last axis the row has */
+  bool sums;   /* so the inputs are small integers, whose sums are exact in any order */
+} Pattern;
+
+#define PATTERN(function, sums, ...)                                                                         \
+  .data = &(const Pattern) {                                                                                 \
+    function, {COUNT(int64_t, __VA_ARGS__), {__VA_ARGS__}}, sums                                             \
+  }
+
+static kiln_tensor *ten_ops(kiln_tensor *x, kiln_tensor *row) {
+  kiln_tensor *y = kiln_relu(kiln_add(kiln_multiply(x, kiln_scalar(1.1)), row));
+  y = kiln_minimum(kiln_square(kiln_add(y, kiln_scalar(0.3))), kiln_scalar(6.1));
+  return kiln_negative(kiln_multiply(kiln_add(y, kiln_abs(x)), kiln_scalar(0.7)));
+}
+
+static kiln_tensor *across_views(kiln_tensor *x, kiln_tensor *row) {
+  kiln_tensor *y = kiln_transpose(kiln_multiply(x, kiln_exp(row)), 0, 1);
+  y = kiln_slice(kiln_flip(kiln_tanh(y), KILN_AXES(0)), 1, 1, INT64_MAX, 2);
+  return kiln_add(kiln_expand_dims(y, 0), kiln_reshape(kiln_square(row), KILN_SHAPE(-1, 1)));
+}
+
+static kiln_tensor *across_casts(kiln_tensor *x, kiln_tensor *row) {
+  kiln_tensor *whole = kiln_astype(kiln_multiply(x, kiln_scalar(50)), KILN_I8);
+  kiln_tensor *y = kiln_divide(kiln_astype(kiln_multiply(whole, whole), KILN_BF16), kiln_scalar(7));
+  return kiln_where(kiln_less(x, row), kiln_astype(y, KILN_F64), kiln_astype(x, KILN_F16));
+}
+
+static kiln_tensor *with_creation(kiln_tensor *x, kiln_tensor *row) {
+  kiln_backend *backend = kiln_tensor_backend(x);
+  kiln_backend_seed(backend, 7);
+  kiln_tensor *kept = kiln_bernoulli(backend, kiln_tensor_shape(x), 2, 0.5, KILN_BOOL);
+  kiln_tensor *steps = kiln_arange(backend, 0, (double)kiln_tensor_size(row), 1, KILN_F32);
+  return kiln_where(kept, kiln_multiply(x, steps), kiln_ones(backend, KILN_SHAPE(1, 1), KILN_F32));
+}
+
+static kiln_tensor *around_rows(kiln_tensor *x, kiln_tensor *row) {
+  return kiln_sqrt(kiln_sum(kiln_square(kiln_subtract(x, row)), KILN_AXES(1), false));
+}
+
+static kiln_tensor *around_columns(kiln_tensor *x, kiln_tensor *row) {
+  return kiln_divide(row, kiln_max(kiln_exp(kiln_add(x, row)), KILN_AXES(0), false));
+}
+
+/* Rounding keeps the second sum's terms whole. */
+static kiln_tensor *layer_norm(kiln_tensor *x, kiln_tensor *row) {
+  kiln_tensor *centred = kiln_subtract(x, kiln_mean(x, KILN_AXES(-1), true));
+  kiln_tensor *variance = kiln_mean(kiln_round(kiln_square(centred)), KILN_AXES(-1), true);
+  return kiln_multiply(kiln_multiply(centred, kiln_rsqrt(kiln_add(variance, kiln_scalar(1e-5)))), row);
+}
+
+static kiln_tensor *matmul_epilogue(kiln_tensor *x, kiln_tensor *row) {
+  return kiln_gelu(kiln_add(kiln_multiply(kiln_matmul(x, x), kiln_scalar(0.01)), row));
+}
+
+static kiln_tensor *pattern_input(Trial *t, const Pattern *pattern, Shape shape) {
+  if (!pattern->sums)
+    return input(t, shape)->tensor;
+  return given(t, t->type, shape, input_between(t, KILN_I8, shape, -5, 5)->values)->tensor;
+}
+
+static size_t launches_to_evaluate(Trial *t, kiln_tensor *const *tensors, size_t count) {
+  size_t before = backend_info(t).launches;
+  check_ok(t, kiln_evaluate(tensors, count));
+  return backend_info(t).launches - before;
+}
+
+/* With fusion off, each op has run by the time that it returns. */
+static void check_one_launch(Trial *t, kiln_tensor *const *tensors, size_t count) {
+  size_t launches = launches_to_evaluate(t, tensors, count);
+  check_that(t, launches == (t->mode != UNFUSED), "evaluating took %zu launches", launches);
+}
+
+static void fuses(Trial *t) {
+  const Pattern *pattern = t->data;
+  kiln_tensor *x = pattern_input(t, pattern, pattern->shape);
+  kiln_tensor *row = pattern_input(t, pattern, SHAPE(pattern->shape.at[pattern->shape.rank - 1]));
+  kiln_tensor *y = pattern->build(x, row);
+  check_one_launch(t, &y, 1);
+  kiln_backend_set_fusion(t->backend, t->mode == UNFUSED);
+  check_equal(t, y, read_back(t, pattern->build(x, row)));
+}
+
+static void several_results(Trial *t) {
+  kiln_tensor *sum = kiln_add(VECTOR(t, t->type, 1, -2), VECTOR(t, t->type, 3, -4));
+  kiln_tensor *results[] = {kiln_square(sum), kiln_less(sum, kiln_scalar_int(0)), sum};
+  check_one_launch(t, results, 3);
+  size_t before = backend_info(t).launches;
+  CHECK_VECTOR(t, results[0], t->type, 16, 36);
+  CHECK_VECTOR(t, results[1], KILN_BOOL, 0, 1);
+  CHECK_VECTOR(t, results[2], t->type, 4, -6);
+  check_that(t, backend_info(t).launches == before, "a result was left pending");
+}
+
+static void is_lazy(Trial *t) {
+  kiln_tensor *x = VECTOR(t, KILN_F32, 1, 2);
+  kiln_scope_begin();
+  kiln_exp(x);
+  kiln_scope_end(NULL);
+  kiln_scope_begin();
+  kiln_tensor *y = kiln_scope_end(kiln_negative(kiln_square(x)));
+  size_t at_once = backend_info(t).launches;
+  check_ok(t, kiln_backend_sync(t->backend));
+  size_t synced = backend_info(t).launches;
+  CHECK_VECTOR(t, y, KILN_F32, -1, -4);
+  check_that(t, at_once == (t->mode == UNFUSED ? 3 : 0), "three ops took %zu launches at once", at_once);
+  check_that(t, synced == (t->mode == UNFUSED ? 3 : 1) && backend_info(t).launches == synced,
+             "they took %zu launches by the sync", synced);
+}
+
+static void plans_are_kept(Trial *t) {
+  size_t plans = 0;
+  for (int round = 0; round < 4; round++) {
+    Array *x = input(t, SHAPE(5 + 9 * round, 33 + 4 * round));
+    Array *wanted = expected(t, t->type, SHAPE(x->shape.at[0], 1));
+    FOR_EACH_INDEX (i, x->shape)
+      add_term(wanted, i, get(x, i) * round + 1);
+    kiln_tensor *terms = kiln_add(kiln_multiply(x->tensor, kiln_scalar_int(round)), kiln_scalar_int(1));
+    check_equal(t, kiln_sum(terms, KILN_AXES(1), true), wanted);
+    plans = round ? plans : backend_info(t).plans;
+    check_that(t, backend_info(t).plans == plans, "round %d made a new plan", round);
+  }
+}
+
+/* Past the ops that one launch takes, and then past those that may be pending. */
+static void long_chain(Trial *t) {
+  kiln_tensor *x = VECTOR(t, KILN_I32, 0, 5), *step = VECTOR(t, KILN_I32, 1, -2);
+  for (int i = 0; i < 1500; i++)
+    x = kiln_add(x, step);
+  check_that(t, backend_info(t).launches > 0, "all 1500 ops are pending");
+  CHECK_VECTOR(t, x, KILN_I32, 1500, -2995);
+  check_that(t, t->mode == UNFUSED || backend_info(t).launches < 50, "they took %zu launches",
+             backend_info(t).launches);
+}
+
+const Case fusion_cases[] = {
+    {"ten_ops", fuses, FLOATS, PATTERN(ten_ops, false, 9, 601)},
+    {"across_views", fuses, FLOATS, PATTERN(across_views, false, 70, 75)},
+    {"across_casts", fuses, FLOATS, PATTERN(across_casts, false, 3, 50)},
+    {"with_creation", fuses, TYPE(F32), PATTERN(with_creation, false, 6, 21)},
+    {"around_rows", fuses, FLOATS, PLAIN, PATTERN(around_rows, true, 7, 300)},
+    {"around_columns", fuses, FLOATS, PLAIN, PATTERN(around_columns, true, 30, 70)},
+    {"layer_norm", fuses, FLOATS, PLAIN, PATTERN(layer_norm, true, 2, 5, 300)},
+    {"layer_norm/whole_tiles", fuses, FLOATS, PLAIN, PATTERN(layer_norm, true, 7, 256)},
+    {"matmul_epilogue", fuses, FLOATS, PLAIN, PATTERN(matmul_epilogue, true, 40, 40)},
+    {"several_results", several_results, TYPE(BF16) | TYPE(I32), PLAIN},
+    {"is_lazy", is_lazy, TYPE(F32), PLAIN},
+    {"plans_are_kept", plans_are_kept, TYPE(I64), PLAIN},
+    {"long_chain", long_chain, TYPE(I32), PLAIN},
+    {0},
+};

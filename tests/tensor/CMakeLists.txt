@@ -1,0 +1,1 @@
+kiln_add_test(tensor PER_DEVICE INTERNAL tensor.c)

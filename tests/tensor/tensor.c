@@ -1,0 +1,235 @@
+/* What the exported suite cannot see of the tensor layer: foreign memory, compilations, races and the pool.
+ */
+#include "runtime/dlpack.h"
+#include "tensor/backend.h"
+#include "tests/support/test.h"
+
+#include <math.h>
+#include <string.h>
+
+static kiln_backend *backend;
+static kiln_client *client;
+
+/* Opens a scope too. */
+static void begin(kiln_client_options options) {
+  options.size = sizeof options;
+  options.device = test_device();
+  options.cache_dir = "";
+  options.tuning = options.tuning ? options.tuning : KILN_TUNING_OFF;
+  REQUIRE_OK(kiln_client_create(&options, &client));
+  REQUIRE_OK(kiln_backend_create(client, NULL, &backend));
+  kiln_scope_begin();
+}
+
+static size_t bytes_used(void) {
+  kiln_memory_usage usage = {.size = sizeof usage};
+  REQUIRE_OK(kiln_client_memory_usage(client, &usage));
+  return usage.used;
+}
+
+static void end(void) {
+  kiln_scope_end(NULL);
+  kiln_backend_release(backend);
+  CHECK_OK(kiln_client_sync(client));
+  CHECK_INT(bytes_used(), 0);
+  kiln_client_release(client);
+}
+
+static double last_element(kiln_tensor *x) {
+  double value = NAN;
+  x = kiln_slice(kiln_reshape(x, KILN_SHAPE(-1)), 0, -1, INT64_MAX, 1);
+  CHECK_OK(kiln_to_host(kiln_astype(x, KILN_F64), &value, sizeof value));
+  return value;
+}
+
+static kiln_tensor *stored(kiln_tensor *x) {
+  REQUIRE_OK(kiln_evaluate(&x, 1));
+  return x;
+}
+
+static kiln_tensor *ramp(int64_t rows, int64_t columns) {
+  kiln_tensor *steps = kiln_arange(backend, 0, (double)(rows * columns), 1, KILN_F32);
+  return stored(kiln_reshape(steps, KILN_SHAPE(rows, columns)));
+}
+
+/* Foreign memory */
+
+static void every_type_goes_through_dlpack(void) {
+  begin((kiln_client_options){0});
+  for (kiln_type type = KILN_BOOL; type <= KILN_F64; type++) {
+    char elements[4 * sizeof(double)], seen[sizeof elements];
+    REQUIRE_OK(kiln_convert(KILN_F64, (double[]){1, 0, 3, 0}, 4, type, elements));
+    DLManagedTensorVersioned *shared = NULL;
+    kiln_tensor *x = kiln_from_host(backend, elements, KILN_SHAPE(2, 2), type);
+    REQUIRE_OK(kiln_to_dlpack(kiln_transpose(x, 0, 1), &shared));
+    CHECK_INT(shared->dl_tensor.strides[0], 1);
+    x = kiln_transpose(kiln_from_dlpack(backend, shared), 0, 1);
+    CHECK_INT(kiln_tensor_type(x), type);
+    CHECK_OK(kiln_to_host(x, seen, 4 * kiln_type_size(type)));
+    CHECK(memcmp(seen, elements, 4 * kiln_type_size(type)) == 0);
+  }
+  end();
+}
+
+static void count_release(void *count) {
+  ++*(int *)count;
+}
+
+static kiln_tensor *plus_one(kiln_tensor *x) {
+  return kiln_add(x, kiln_scalar(1));
+}
+
+static kiln_tensor *last_set_to_four(kiln_tensor *x) {
+  return kiln_slice_assign(x, KILN_RANGES({-1, 3, 4, 1}), kiln_scalar(4));
+}
+
+static kiln_tensor *scattered_onto(kiln_tensor *x) {
+  return kiln_index_add(x, kiln_scalar_int(3), kiln_scalar(1), -1);
+}
+
+/* Each takes over a dead input's memory if it may, and turns a last element of 3 into 4. */
+static kiln_tensor *(*const overwriters[])(kiln_tensor *) = {plus_one, last_set_to_four, scattered_onto};
+
+static void imported_memory_is_never_written(void) {
+  begin((kiln_client_options){0});
+  for (int i = 0; i < COUNT_OF(overwriters); i++) {
+    kiln_tensor *owner = ramp(1, 4);
+    kiln_arg view;
+    void *address = NULL;
+    int releases = 0;
+    REQUIRE_OK(kiln_to_handle(owner, &view));
+    REQUIRE_OK(kiln_handle_export(client, view.handle, &address));
+    kiln_handle_release(view.handle);
+    REQUIRE_OK(
+        kiln_handle_import(client, address, 4 * sizeof(float), count_release, &releases, &view.handle));
+    kiln_scope_begin();
+    kiln_tensor *y = kiln_scope_end(overwriters[i](kiln_from_handle(backend, &view)));
+    kiln_handle_release(view.handle);
+    CHECK_INT(releases, 0);
+    CHECK_NEAR(last_element(stored(y)), 4, 0);
+    CHECK_INT(releases, 1);
+    CHECK_NEAR(last_element(owner), 3, 0);
+  }
+  end();
+}
+
+/* Even once the export has been given up, and the tensor is its memory's one owner again. */
+static void exported_memory_is_never_written(void) {
+  begin((kiln_client_options){0});
+  for (int i = 0; i < COUNT_OF(overwriters); i++)
+    for (int exports = 0; exports < 2; exports++) {
+      size_t reuses = backend->reuses;
+      kiln_scope_begin();
+      kiln_tensor *x = ramp(1, 4);
+      DLManagedTensorVersioned *shared = NULL;
+      if (exports && CHECK_OK(kiln_to_dlpack(x, &shared)))
+        shared->deleter(shared);
+      CHECK_NEAR(last_element(stored(kiln_scope_end(overwriters[i](x)))), 4, 0);
+      CHECK_INT(backend->reuses - reuses, !exports);
+    }
+  end();
+}
+
+/* Compilations and races */
+
+typedef struct Log {
+  int compilations, races;
+} Log;
+
+static void note(void *context, kiln_log_level level, const char *message) {
+  Log *log = context;
+  log->compilations += level == KILN_LOG_INFO && strstr(message, "compiled ") == message;
+  log->races += level == KILN_LOG_INFO && strstr(message, "tuned reduction") == message;
+}
+
+/* The sizes cross many of the tuner's buckets. They keep the rows' alignment, and their power of two. */
+static void new_sizes_and_scalars_compile_nothing(void) {
+  begin((kiln_client_options){.tuning = KILN_TUNING_ON});
+  Log log = {0};
+  kiln_set_logger(note, &log);
+  int first = 0;
+  for (int64_t round = 0, rows = 2; round < 5; round++, rows *= 3) {
+    int64_t columns = 520 + 24 * round;
+    kiln_tensor *x = ramp(rows, columns), *row = ramp(1, columns);
+    kiln_tensor *y = stored(kiln_add(kiln_multiply(x, kiln_scalar((double)round)), row));
+    CHECK_NEAR(last_element(y), (double)((rows * columns - 1) * round + columns - 1), 0);
+    y = stored(kiln_subtract(x, kiln_min(x, KILN_AXES(1), true)));
+    CHECK_NEAR(last_element(y), (double)columns - 1, 0);
+    CHECK_NEAR(last_element(stored(kiln_max(x, KILN_AXES(1), false))), (double)(rows * columns - 1), 0);
+    first = round ? first : log.compilations;
+    CHECK_INT(log.compilations, first);
+  }
+  CHECK(first > 0);
+  kiln_set_logger(NULL, NULL);
+  end();
+}
+
+static void force_way(int way) {
+  for (int slot = 0; slot < CHOICE_SLOTS; slot++)
+    backend->cached_ways[slot].way = way;
+}
+
+/* Columns as many and as long as these have all four ways. The greatest of each is in its row 41. */
+static void reductions_race_once_and_every_way_is_right(void) {
+  enum { ROWS = 300, COLUMNS = 130, WAYS = 4 };
+  begin((kiln_client_options){.tuning = KILN_TUNING_ON, .tuning_seconds = 60});
+  Log log = {0};
+  kiln_set_logger(note, &log);
+  kiln_tensor *x = stored(kiln_remainder(kiln_add(ramp(ROWS, 1), kiln_scalar(258)), kiln_scalar(ROWS)));
+  x = stored(kiln_contiguous(kiln_broadcast_to(x, KILN_SHAPE(ROWS, COLUMNS))));
+  int ways = client->device->target->is_reference ? 1 : WAYS;
+  for (int way = 0; way < ways; way++) {
+    kiln_argmax(x, KILN_AXES(0), false);
+    kiln_sum(x, KILN_AXES(0), false);
+    force_way(way);
+    float sums[COLUMNS];
+    int64_t positions[COLUMNS];
+    REQUIRE_OK(kiln_to_host(kiln_sum(x, KILN_AXES(0), false), sums, sizeof sums));
+    REQUIRE_OK(kiln_to_host(kiln_argmax(x, KILN_AXES(0), false), positions, sizeof positions));
+    for (int column = 0; column < COLUMNS; column++)
+      CHECK_THAT(sums[column] == ROWS * (ROWS - 1) / 2.0 && positions[column] == 41, "way %d is wrong", way);
+    CHECK_INT(log.races, ways > 1);
+  }
+  kiln_set_logger(NULL, NULL);
+  end();
+}
+
+/* The pool */
+
+static void an_evaluation_that_runs_out_of_memory_can_be_repeated(void) {
+  enum { COUNT = 1 << 17, BYTES = COUNT * sizeof(double) };
+  begin((kiln_client_options){.memory_limit = 5 * BYTES});
+  kiln_tensor *y = kiln_arange(backend, 0, COUNT, 1, KILN_F64);
+  kiln_handle *hogs[5] = {0};
+  for (int i = 0; i < COUNT_OF(hogs); i++)
+    (void)kiln_handle_create(client, BYTES, &hogs[i]);
+  CHECK_FAILS(kiln_evaluate(&y, 1), KILN_ERROR_MEMORY, "evaluate(f64[131072])");
+  for (int i = 0; i < COUNT_OF(hogs); i++)
+    kiln_handle_release(hogs[i]);
+  CHECK_NEAR(last_element(stored(y)), COUNT - 1, 0);
+  end();
+}
+
+static void evaluating_frees_what_only_pending_work_kept(void) {
+  begin((kiln_client_options){0});
+  size_t before = bytes_used();
+  kiln_scope_begin();
+  kiln_tensor *greatest = kiln_scope_end(kiln_max(ramp(16, 1024), KILN_ALL_AXES, false));
+  CHECK(bytes_used() >= before + 16 * 1024 * sizeof(float));
+  CHECK_NEAR(last_element(stored(greatest)), 16 * 1024 - 1, 0);
+  CHECK(bytes_used() <= before + 1024);
+  end();
+}
+
+int main(int argc, char **argv) {
+  static const Test tests[] = {
+      TEST(every_type_goes_through_dlpack),
+      TEST(imported_memory_is_never_written),
+      TEST(exported_memory_is_never_written),
+      TEST(new_sizes_and_scalars_compile_nothing),
+      TEST(reductions_race_once_and_every_way_is_right),
+      TEST(an_evaluation_that_runs_out_of_memory_can_be_repeated),
+      TEST(evaluating_frees_what_only_pending_work_kept),
+  };
+  return test_main_on_device(argc, argv, tests, COUNT_OF(tests));
+}
