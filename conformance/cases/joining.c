@@ -110,7 +110,8 @@ static void errors(Trial *t) {
   CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(1, 1, 1), KILN_PAD_CONSTANT, NULL), "pad", "3 widths");
   CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(0, 3), KILN_PAD_REFLECT, NULL), "pad", "[2, 3]", "reflect 3");
   CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(-2, -2), KILN_PAD_CONSTANT, NULL), "pad", "crop");
-  CHECK_REFUSED(t, kiln_pad(kiln_slice(x, 1, 0, 0, 1), KILN_SHAPE(0, 1), KILN_PAD_REPLICATE, NULL), "pad", "no element");
+  CHECK_REFUSED(t, kiln_pad(kiln_slice(x, 1, 0, 0, 1), KILN_SHAPE(0, 1), KILN_PAD_REPLICATE, NULL), "pad",
+                "no element");
   CHECK_REFUSED(t, kiln_pad(x, KILN_SHAPE(1, 1), KILN_PAD_REFLECT, kiln_scalar(1)), "pad", "value");
 }
 

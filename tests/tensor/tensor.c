@@ -171,11 +171,12 @@ static void force_way(int way) {
 
 /* Columns as many and as long as these have all four ways. The greatest of each is in its row 41. */
 static void reductions_race_once_and_every_way_is_right(void) {
-  enum { ROWS = 300, COLUMNS = 130, WAYS = 4 };
+  enum { ROWS = 600, COLUMNS = 130, WAYS = 4 };
   begin((kiln_client_options){.tuning = KILN_TUNING_ON, .tuning_seconds = 60});
   Log log = {0};
   kiln_set_logger(note, &log);
-  kiln_tensor *x = stored(kiln_remainder(kiln_add(ramp(ROWS, 1), kiln_scalar(258)), kiln_scalar(ROWS)));
+  kiln_tensor *x =
+      stored(kiln_remainder(kiln_add(ramp(ROWS, 1), kiln_scalar(ROWS - 1 - 41)), kiln_scalar(ROWS)));
   x = stored(kiln_contiguous(kiln_broadcast_to(x, KILN_SHAPE(ROWS, COLUMNS))));
   int ways = client->device->target->is_reference ? 1 : WAYS;
   for (int way = 0; way < ways; way++) {
