@@ -17,22 +17,39 @@ static int note_path(const char *path, const struct stat *status, int kind, stru
   return FTW_CONTINUE;
 }
 
-static void for_each_kernel(void (*check)(const char *path, kiln_module *module, const Routine *kernel)) {
+typedef void KernelCheck(const char *path, kiln_module *module, const Routine *kernel);
+
+/* Returns how many kernels there were. */
+static int check_kernels(KernelCheck *check, const char *path, const char *text) {
+  kiln_module *module;
+  if (!CHECK_OK(kiln_module_parse(path, text, strlen(text), &module)))
+    return 0;
+  int count = module->kernels.count;
+  for (int i = 0; i < count; i++)
+    check(path, module, module->kernels.items[i]);
+  kiln_module_release(module);
+  return count;
+}
+
+#define X(symbol) extern const char symbol[];
+TENSOR_TEXTS
+#undef X
+
+static void for_each_kernel(KernelCheck *check) {
   paths.count = 0;
   REQUIRE(nftw(".", note_path, 16, FTW_ACTIONRETVAL | FTW_PHYS) == 0);
   int kernels = 0;
+  /* The prelude's files are parts of one module, with no kernel. The conformance cases are templates, whose
+   * dumps that suite runs. The tensor ops' files count as the build joins them. */
   for (int i = 0; i < paths.count; i++) {
-    /* The prelude's files are parts of one module, with no kernel. The conformance cases are templates, whose
-     * dumps that suite runs. */
-    if (strstr(paths.items[i], "/prelude/") || strstr(paths.items[i], "/conformance/cases/"))
-      continue;
-    kiln_module *module;
-    if (!CHECK_OK(kiln_module_load(paths.items[i], &module)))
-      continue;
-    for (int j = 0; j < module->kernels.count; j++, kernels++)
-      check(paths.items[i], module, module->kernels.items[j]);
-    kiln_module_release(module);
+    const char *path = paths.items[i];
+    if (!strstr(path, "/prelude/") && !strstr(path, "/conformance/cases/") &&
+        !strstr(path, "/tensor/kernels/"))
+      kernels += check_kernels(check, path, read_text(path));
   }
+#define X(symbol) kernels += check_kernels(check, #symbol, symbol);
+  TENSOR_TEXTS
+#undef X
   CHECK(kernels > 0);
 }
 
@@ -51,8 +68,9 @@ static void check_optimized(const char *path, kiln_module *module, const Routine
   char *original;
   kiln_status status = try_optimize(module, kernel, &original);
   bool is_for_a_refusal = strstr(path, "/tests/") && !strstr(path, "/tests/language/");
-  if (status != KILN_OK && !CHECK_THAT(is_for_a_refusal && status != KILN_ERROR_INTERNAL, "%s in %s: %s",
-                                       kernel->name, path, kiln_error_message()))
+  bool needs_a_variant = strcmp(kernel->name, "matmul_bytes") == 0; /* whose `float` is an integer type */
+  if (status != KILN_OK && !CHECK_THAT((is_for_a_refusal || needs_a_variant) && status != KILN_ERROR_INTERNAL,
+                                       "%s in %s: %s", kernel->name, path, kiln_error_message()))
     return;
 
   char *again;

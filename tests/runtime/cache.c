@@ -141,14 +141,14 @@ static void another_llvm_or_instruction_set_is_a_miss(void) {
   release_all();
 }
 
-/* Copies the library, with one bit of its build id flipped. */
-static void forge_library(const char *path) {
+/* Copies the library to the test's folder, with one bit of its build id flipped. */
+static void forge_library(void) {
   static const char note[] = "\4\0\0\0\24\0\0\0\3\0\0\0GNU";
   char start[4096];
   Dl_info library;
   REQUIRE(dladdr(kiln_type_name(KILN_F32), &library));
   int from = open(library.dli_fname, O_RDONLY);
-  int to = open(path, O_WRONLY | O_CREAT, 0700);
+  int to = open(temporary_path(basename(library.dli_fname)), O_WRONLY | O_CREAT, 0700);
   REQUIRE(from >= 0 && to >= 0 && read(from, start, sizeof start) == sizeof start);
   char *id = memmem(start, sizeof start, note, sizeof note);
   REQUIRE(id);
@@ -165,7 +165,7 @@ static void another_build_of_the_library_is_a_miss(void) {
   char *search_path = NULL;
   const char *earlier = getenv("LD_LIBRARY_PATH");
   CHECK_INT(run_here(folder), COLD);
-  forge_library(temporary_path("libkiln.so"));
+  forge_library();
   REQUIRE(asprintf(&search_path, "%s:%s", test_directory(), earlier ? earlier : "") > 0);
   setenv("LD_LIBRARY_PATH", search_path, 1);
   CHECK_INT(finish_child(start_child(folder)), COLD);

@@ -94,7 +94,8 @@ static void a_huge_product_is_sampled(void) {
   CHECK_OK(LAUNCH(client, kernel_named("million_ways", NULL), CELL(y, KILN_I32)));
   CHECK_OK(kiln_client_read(client, y, 0, sizeof value, &value));
   CHECK_INT(value, 11);
-  CHECK_INT(logged.compiled, strcmp(kiln_client_device(client)->runtime, "cuda") == 0 ? 8 : 12);
+  const char *runtime = kiln_client_device(client)->runtime;
+  CHECK_INT(logged.compiled, strcmp(runtime, "cpu") == 0 ? 6 : strcmp(runtime, "cuda") == 0 ? 8 : 12);
   release_all();
 }
 

@@ -12,7 +12,8 @@ static void find_function(void *library, const char *symbol, void *field) {
   memcpy(field, &address, sizeof address);
 }
 
-CUcontext enter_primary_context(void) {
+/* Makes the primary context of cuda:0 current, until leave_primary_context. */
+static CUcontext enter_primary_context(void) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
   REQUIRE(library);
 #define X(name, suffix, parameters) find_function(library, #name #suffix, &driver.name);
@@ -27,7 +28,7 @@ CUcontext enter_primary_context(void) {
   return context;
 }
 
-void leave_primary_context(void) {
+static void leave_primary_context(void) {
   CUdevice device = 0;
   REQUIRE_CUDA(cuCtxPopCurrent, &(CUcontext){NULL});
   REQUIRE_CUDA(cuDeviceGet, &device, 0);

@@ -8,10 +8,6 @@
 extern CudaDriver driver;
 #define REQUIRE_CUDA(function, ...) REQUIRE(driver.function(__VA_ARGS__) == CUDA_SUCCESS)
 
-/* Makes the primary context of cuda:0 current, and puts the earlier one back. */
-CUcontext enter_primary_context(void);
-void leave_primary_context(void);
-
 kiln_client *new_gpu_client(void);
 kiln_template scale_ptx(void);
 
