@@ -80,7 +80,7 @@ typedef struct GpuEngines {
   /* Copies the box at the i32 `coordinates`, innermost first. */
   void (*load_box)(Emitter *em, Val shared, Val map, int rank, const Val *coordinates, Val signal);
 
-  /* Orders this thread's earlier writes to shared memory before what the engines do later. */
+  /* Orders this thread's earlier accesses to shared memory before what the engines do later. */
   void (*fence)(Emitter *em);
 
   /* Starts a product. If there is no `await_products`, it also finishes it. */

@@ -137,10 +137,12 @@ void acquire_streams(GpuLowering *gpu, const Op *op) {
   }
 }
 
-/* Tells each block that writes the slot. */
+/* Tells each block that writes the slot. The signal alone would let a bulk copy overtake a thread's reads. */
 static void give_back(GpuLowering *gpu, const Staging *stream, Val slot) {
   Emitter *em = gpu->em;
   Val empty = signal_of(gpu, stream, EMPTY, slot);
+  if (stream->is_read_by_threads && stream->supply == SUPPLY_BULK)
+    gpu->target->engines->fence(em);
   if (is_released_by_each_thread(stream)) {
     gpu->target->signals->arrive(em, empty);
     return;

@@ -120,7 +120,7 @@ typedef struct Cluster {
   char *shared;            /* of all its blocks */
   struct History *history; /* of each byte of it */
   Time now;
-  Time *fenced;       /* by agent: the engines see what it wrote before this time */
+  Time *fenced;       /* by agent: the engines come after what it did before this time */
   Clock fenced_clock; /* the last that went into it */
 
   LIST(struct Signal *) signals;
@@ -184,7 +184,7 @@ void access_shared(const SimBlock *block, const char *address, int bytes, int al
 char *in_block(const SimBlock *block, const char *address);
 
 /* A background copy owns its piece from `reserve` until `land`. */
-void reserve_piece(const SimBlock *block, const char *piece);
+void reserve_piece(const SimBlock *block, const char *piece, Touch access);
 void land_piece(char *piece, const char *data, int agent, Touch access);
 
 /* An engine's read is checked when it starts, and again when it is awaited. */

@@ -14,6 +14,7 @@ typedef enum State { UNWRITTEN, WRITTEN, WRITTEN_BY_ENGINE, RESERVED } State;
 typedef struct History {
   Time written, read[2];
   uint16_t state, writer, readers[2]; /* the last two */
+  bool was_read_by_engine[2];
 } History;
 
 struct Piece {
@@ -82,14 +83,19 @@ static _Noreturn void report_race(const History *byte, bool writes, const char *
 
 static void access_byte(History *byte, Touch access) {
   uint16_t self = (uint16_t)cluster->running->id;
+  bool writes = access == WRITE || access == ENGINE_WRITE;
   if (byte->state == RESERVED)
     fault("race: a copy to shared byte %td is under way", byte - cluster->history);
   if (!is_done(byte->writer, byte->written))
-    report_race(byte, access == WRITE, "write", byte->writer);
-  if (access == WRITE) {
-    for (int i = 0; i < 2; i++)
+    report_race(byte, writes, "write", byte->writer);
+  if (writes) {
+    for (int i = 0; i < 2; i++) {
       if (!is_done(byte->readers[i], byte->read[i]))
         report_race(byte, true, "read", byte->readers[i]);
+      if (access == ENGINE_WRITE && !byte->was_read_by_engine[i] &&
+          byte->read[i] > cluster->fenced[byte->readers[i]])
+        fault("no fence keeps an engine from overtaking a read of shared byte %td", byte - cluster->history);
+    }
     *byte = (History){.state = WRITTEN, .written = cluster->now, .writer = self};
     return;
   }
@@ -100,9 +106,11 @@ static void access_byte(History *byte, Touch access) {
   if (byte->readers[0] != self) {
     byte->readers[1] = byte->readers[0];
     byte->read[1] = byte->read[0];
+    byte->was_read_by_engine[1] = byte->was_read_by_engine[0];
   }
   byte->readers[0] = self;
   byte->read[0] = cluster->now;
+  byte->was_read_by_engine[0] = access == ENGINE_READ;
 }
 
 void access_shared(const SimBlock *block, const char *address, int bytes, int alignment, Touch access) {
@@ -126,8 +134,8 @@ char *in_block(const SimBlock *block, const char *address) {
   return block->shared + (address - cluster->running->block->shared);
 }
 
-void reserve_piece(const SimBlock *block, const char *piece) {
-  access_shared(block, piece, PIECE_BYTES, PIECE_BYTES, WRITE);
+void reserve_piece(const SimBlock *block, const char *piece, Touch access) {
+  access_shared(block, piece, PIECE_BYTES, PIECE_BYTES, access);
   for (int i = 0; i < PIECE_BYTES; i++)
     cluster->history[piece - cluster->shared + i].state = RESERVED;
 }
@@ -152,7 +160,7 @@ void end_reading(Reading *reading) {
     for (History *byte = &cluster->history[offset]; byte < &cluster->history[offset + PIECE_BYTES]; byte++) {
       if (byte->written > reading->items[i].since)
         fault("race: shared byte %td was written while an engine read it", byte - cluster->history);
-      access_byte(byte, READ);
+      access_byte(byte, ENGINE_READ);
     }
   }
   reading->count = 0;

@@ -161,8 +161,8 @@ bool land_transfer(void) {
   return true;
 }
 
-static Copy begin_copy(const SimBlock *block, char *to, const char *from, int bytes) {
-  reserve_piece(block, to);
+static Copy begin_copy(const SimBlock *block, char *to, const char *from, int bytes, Touch access) {
+  reserve_piece(block, to, access);
   if (bytes)
     sim_access_global(from, bytes, PIECE_BYTES);
   return (Copy){to, from, bytes};
@@ -170,7 +170,7 @@ static Copy begin_copy(const SimBlock *block, char *to, const char *from, int by
 
 void sim_copy(char *shared, const char *global, int inside) {
   PUSH(&cluster->arena, cluster->running->copies,
-       begin_copy(cluster->running->block, shared, global, inside ? PIECE_BYTES : 0));
+       begin_copy(cluster->running->block, shared, global, inside ? PIECE_BYTES : 0, WRITE));
 }
 
 void sim_arrive_after_copies(const char *address) {
@@ -248,8 +248,9 @@ static void load_box(const SimBlock *block, const char *shared, const EncodedMap
   for (int i = 0; i < count; i++) {
     const char *from = NULL;
     int inside = locate(map, i, &from);
-    copies[i] = begin_copy(
-        block, in_block(block, swizzled(shared + i * PIECE_BYTES, map->form->swizzle_bytes)), from, inside);
+    copies[i] =
+        begin_copy(block, in_block(block, swizzled(shared + i * PIECE_BYTES, map->form->swizzle_bytes)), from,
+                   inside, ENGINE_WRITE);
   }
   PUSH(&cluster->arena, cluster->transfers,
        (Transfer){copies, count, signal_at(block, in_block(block, address), ENGINE_READ), true});
