@@ -87,27 +87,29 @@ static Val divide_moderate(Emitter *em, Val a, Val b) {
   return call_overloaded(em, "llvm.fma", 3, (Val[]){LLVMBuildFNeg(em->builder, excess, ""), inverse, rough});
 }
 
-/* A bf16 that has just been rounded from an f32, as an f32 again; or NULL for any other. Rounding one value
- * takes the slow special-function unit. Rounding a pair does not, and with 0 as the low half gives the f32.
- */
-static Val rounded_in_place(Emitter *em, Val narrow) {
-  Val rounding = LLVMIsABitCastInst(narrow) ? LLVMGetOperand(narrow, 0) : NULL;
-  if (!rounding || !LLVMIsAFPTruncInst(rounding) || lanes_of(narrow) > 1)
-    return NULL;
-  Assembly assembly = begin_assembly(em);
-  const char *pair = add_output(&assembly, int_type(em, 32));
-  text_append(&assembly.text, "cvt.rn.bf16x2.f32 %s, %s, 0f00000000;", pair,
-              add_input(&assembly, LLVMGetOperand(rounding, 0)));
-  Val bits;
-  finish_assembly(&assembly, true, &bits);
-  return reinterpret(em, bits, element_type(em, KILN_F32));
+/* The f32 that a 16-bit float was just rounded from, or NULL. */
+static Val unrounded(kiln_type narrow, Val bits) {
+  Val rounded = LLVMIsABitCastInst(bits) ? LLVMGetOperand(bits, 0) : NULL;
+  LLVMTypeKind kind = narrow == KILN_BF16 ? LLVMBFloatTypeKind : LLVMHalfTypeKind;
+  bool is_fresh = rounded && LLVMIsAFPTruncInst(rounded) && LLVMGetTypeKind(LLVMTypeOf(rounded)) == kind;
+  return is_fresh ? LLVMGetOperand(rounded, 0) : NULL;
+}
+
+/* Rounds to 16 bits and widens again. The instruction for a pair has four times the throughput of that for
+ * one. */
+static Val round_in_place(Emitter *em, kiln_type narrow, Val x) {
+  LLVMTypeRef single = LLVMTypeOf(x);
+  Val pair = call_intrinsic(em, narrow == KILN_BF16 ? "llvm.nvvm.ff2bf16x2.rn" : "llvm.nvvm.ff2f16x2.rn", 0,
+                            NULL, 2, (Val[]){x, LLVMConstNull(single)});
+  return narrow == KILN_BF16 ? reinterpret(em, pair, single)
+                             : LLVMBuildFPExt(em->builder, extract(em, pair, 1), single, "");
 }
 
 /* ex2.approx is within 2 ulp, subnormals included. The divisors in tanh and sigmoid lie between 2^-64 and
  * 2^118. */
 static Val own_math(Emitter *em, Opcode code, kiln_type result, kiln_type operand, const Val *args) {
-  if (code == OP_CAST && operand == KILN_BF16 && result == KILN_F32)
-    return rounded_in_place(em, args[0]);
+  if (code == OP_CAST && is_narrow_float(operand) && result == KILN_F32 && unrounded(operand, args[0]))
+    return round_in_place(em, operand, unrounded(operand, args[0]));
   if (operand != KILN_F32)
     return NULL;
   if (code == OP_EXP2)
