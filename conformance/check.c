@@ -22,14 +22,20 @@ double rounding_ulps(kiln_type type) {
   return is_float(type) ? precisions[type].epsilon / computed_in(type).epsilon / 2 : 0;
 }
 
-/* The roundings of a sum take a random walk, so they grow with the root of their number. In f64 the reference
- * errs as much as the op may. */
+/* The roundings of a sum take a random walk, so they grow with the root of their number. But equal terms
+ * round the same way: a run of r may err by r half units, and the walk is one of n / r such steps. For r = n
+ * that is the worst case of any order. */
+static double summing_ulps(double terms, double repeats) {
+  return fmax(sqrt(terms), sqrt(terms * fmin(repeats, terms)) / 2);
+}
+
+/* In f64 the reference errs as much as the op may. */
 static double tolerance(const Array *wanted, int64_t n, double ulps) {
   Precision result = precisions[wanted->type], wide = computed_in(wanted->type);
   double value = fabs(wanted->values[n]), magnitude = value;
   if (wanted->magnitudes) {
     magnitude = fmax(magnitude, wanted->magnitudes[n]);
-    ulps += sqrt((double)wanted->terms[n]);
+    ulps += summing_ulps((double)wanted->terms[n], (double)state_of(wanted->trial)->repeats);
   }
   double error = (wanted->type == KILN_F64 ? 2 : 1) * ulps * (wide.epsilon * magnitude + wide.tiny);
   return error + fmax((value + error) * result.epsilon, result.tiny) / 2;

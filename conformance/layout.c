@@ -79,6 +79,8 @@ kiln_tensor *upload(Array *array, bool may_change) {
   TrialState *state = state_of(t);
   uint64_t random = next_random(&state->layout_stream);
   int repeated_axis = state->layout == BROADCAST && may_change ? repeat_values(array, random) : -1;
+  if (repeated_axis >= 0 && array->shape.at[repeated_axis] > state->repeats)
+    state->repeats = array->shape.at[repeated_axis];
   Placement placement = place(array->shape, state->layout, random, repeated_axis);
   size_t item_size = kiln_type_size(array->type), size = (size_t)placement.span * item_size + 2 * GUARD_BYTES;
   placement.offset += GUARD_BYTES / (int64_t)item_size;

@@ -97,6 +97,7 @@ static void run_pass(TrialState *state) {
   state->value_stream = seed_of(state->subject);
   state->layout_stream = state->value_stream + state->trial.type;
   state->sizes_seen = state->checks_seen = 0;
+  state->repeats = 1;
   kiln_scope_begin();
   call_case(state);
   kiln_scope_end(NULL);

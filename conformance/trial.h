@@ -24,6 +24,7 @@ typedef struct TrialState {
   int sizes_seen;  /* calls of or_empty in this pass */
   int empty_size;  /* which of them, from 1, gives 0 */
   int checks_seen; /* in this pass */
+  int64_t repeats; /* the longest axis along which the broadcast layout has repeated an input, in this pass */
   struct Block *blocks;
   Upload *uploads;
   jmp_buf exit;

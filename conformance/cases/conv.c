@@ -114,13 +114,15 @@ static void deform_conv2d(Trial *t) {
       int64_t sample = at.at[1] / (c.x->shape.at[1] / groups) * taps + tap.at[2] * width + tap.at[3];
       Index in_mask = with_axis(out, 1, sample), down = with_axis(out, 1, 2 * sample),
             right = with_axis(out, 1, 2 * sample + 1);
-      double row = at.at[2] + get(offset, down), column = at.at[3] + get(offset, right);
+      /* Relative to the tap: adding its position would round away the offset's last bits. */
+      double row = get(offset, down), column = get(offset, right);
       double scale = problem->is_bare ? 1 : get(mask, in_mask);
       FOR_EACH_INDEX (corner, SHAPE(2, 2)) {
-        Index in = AT(at.at[0], at.at[1], floor(row) + corner.at[0], floor(column) + corner.at[1]);
+        double rows = floor(row) + corner.at[0], columns = floor(column) + corner.at[1];
+        Index in = AT(at.at[0], at.at[1], at.at[2] + rows, at.at[3] + columns);
         if (!is_inside(in, c.x->shape))
           continue;
-        double by_row = 1 - fabs(row - in.at[2]), by_column = 1 - fabs(column - in.at[3]);
+        double by_row = 1 - fabs(row - rows), by_column = 1 - fabs(column - columns);
         double product = get(c.grad, out) * get(c.weight, tap) * get(c.x, in);
         add_product(&c, in, tap, out, scale * by_row * by_column);
         add_term(grad_mask, in_mask, product * by_row * by_column);

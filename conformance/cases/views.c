@@ -63,6 +63,18 @@ static void launch_nothing(Trial *t) {
   check_that(t, kiln_tensor_size(x) == 60, "the view has the wrong number of elements");
 }
 
+/* x[r, c] is its row-major position modulo 256, which is (r + c) modulo 256. */
+static void past_2_31(Trial *t) {
+  int64_t rows = (1 << 15) + 3, columns = (1 << 16) + 1;
+  kiln_tensor *x = kiln_astype(kiln_arange(t->backend, 0, (double)(rows * columns), 1, KILN_I64), KILN_U8);
+  x = kiln_reshape(x, KILN_SHAPE(rows, columns));
+  check_element(t, x, AT(rows - 1, 5), 7);
+  kiln_tensor *turned = kiln_contiguous(kiln_transpose(kiln_flip(x, KILN_AXES(0)), 0, 1));
+  check_element(t, turned, AT(9, 0), 11);
+  check_element(t, turned, AT(columns - 1, rows - 4), 3);
+  check_element(t, kiln_sum(x, KILN_AXES(0), false), AT(10), 128 * (255 * 128) + 10 + 11 + 12);
+}
+
 static void errors(Trial *t) {
   kiln_tensor *x = input(t, SHAPE(2, 3))->tensor;
   CHECK_REFUSED(t, kiln_reshape(x, KILN_SHAPE(4, -1)), "reshape(f32[2, 3])", "[4, -1]");
@@ -85,6 +97,7 @@ const Case views_cases[] = {
     {"flip/broadcast_to", broadcast_and_flip, ALL_TYPES},
     {"slice", slice, TYPE(F16) | TYPE(F32) | TYPE(U8)},
     {"launch_nothing", launch_nothing, TYPE(F32), PLAIN},
+    {"past_2^31", past_2_31, TYPE(U8), LARGE},
     {"errors", errors, TYPE(F32), PLAIN},
     {0},
 };
