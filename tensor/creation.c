@@ -29,18 +29,20 @@ static kiln_tensor *filled(OpCall *op, const int64_t *shape, int rank, kiln_tens
   return kiln_contiguous(kiln_broadcast_to(op_cast(op, value, type), shape, rank));
 }
 
-kiln_tensor *kiln_zeros(kiln_backend *backend, const int64_t *shape, int rank, kiln_type type) {
+static kiln_tensor *all_of(const char *name, int64_t value, kiln_backend *backend, const int64_t *shape,
+                           int rank, kiln_type type) {
   OpCall op;
-  if (!begin_creating(&op, "zeros", backend, shape, rank, &type))
+  if (!begin_creating(&op, name, backend, shape, rank, &type))
     return op_end(&op, NULL);
-  return op_end(&op, filled(&op, shape, rank, kiln_scalar_int(0), type));
+  return op_end(&op, filled(&op, shape, rank, kiln_scalar_int(value), type));
+}
+
+kiln_tensor *kiln_zeros(kiln_backend *backend, const int64_t *shape, int rank, kiln_type type) {
+  return all_of("zeros", 0, backend, shape, rank, type);
 }
 
 kiln_tensor *kiln_ones(kiln_backend *backend, const int64_t *shape, int rank, kiln_type type) {
-  OpCall op;
-  if (!begin_creating(&op, "ones", backend, shape, rank, &type))
-    return op_end(&op, NULL);
-  return op_end(&op, filled(&op, shape, rank, kiln_scalar_int(1), type));
+  return all_of("ones", 1, backend, shape, rank, type);
 }
 
 kiln_tensor *kiln_full(kiln_backend *backend, const int64_t *shape, int rank, kiln_tensor *value,
