@@ -11,8 +11,6 @@
  * - It only checks its operands. The work runs when a result is read, exported or evaluated.
  * - It never returns NULL. If it fails, or is given a failed tensor, it returns a failed tensor, which holds
  *   the first error; see kiln_tensor_status.
- * - If it has several results, it returns a status instead. Those are owned likewise, and after a failure
- * each is a failed tensor.
  * - A negative axis counts from the last.
  * - Any thread may call it at any time, on any tensor, except over KILN_CHANNEL_DIRECT.
  *

@@ -148,7 +148,8 @@ kiln_status kiln_evaluate(kiln_tensor *const *tensors, size_t count);
 
 /* Launches the caller's own kernel at once, on one tensor or scalar for each parameter. The arguments do not
  * change: for each `out` or `inout` parameter, in order, `results` gets a tensor that starts as a copy of the
- * argument. Nothing is copied for one that comes from kiln_empty. */
+ * argument. Nothing is copied for one that comes from kiln_empty. Unless the client's variant names them,
+ * `float` and `int` follow the tensors so declared that the kernel reads, or else those that it writes. */
 kiln_status kiln_call(kiln_kernel *kernel, kiln_tensor *const *args, size_t arg_count, kiln_tensor **results,
                       size_t result_count);
 
