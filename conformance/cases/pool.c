@@ -159,6 +159,20 @@ static void stray_indices(Trial *t) {
               answer(t, t->type, SHAPE(1, 1, 8), VALUES(0, 0, 0, 2, 0, 0, 0, 0)));
 }
 
+/* In f32, 2^24 + 1 is 2^24. */
+static void long_sums(Trial *t) {
+  enum { TERMS = 1 << 14, FIRST = 1 << 24, TOTAL = FIRST + TERMS };
+  kiln_tensor *ones = kiln_ones(t->backend, KILN_SHAPE(1, 1, TERMS), t->type);
+  kiln_tensor *terms = kiln_slice_assign(ones, KILN_RANGES({2, 0, 2, 1}), kiln_scalar((FIRST >> 1) + 1));
+  kiln_tensor *one = kiln_slice(ones, 2, 0, 1, 1),
+              *firsts = kiln_zeros(t->backend, KILN_SHAPE(1, 1, TERMS), KILN_I64);
+  check_element(t, kiln_avg_pool(terms, OPTIONS(.kernel_size = {TERMS})), AT(0, 0, 0), (double)TOTAL / TERMS);
+  check_element(t, kiln_adaptive_avg_pool_backward(terms, one), AT(0, 0, 0), TOTAL);
+  check_element(t, kiln_adaptive_max_pool_backward(terms, one, firsts), AT(0, 0, 0), TOTAL);
+  check_element(t, kiln_interpolate_backward(terms, one, KILN_INTERPOLATION_NEAREST, false), AT(0, 0, 0),
+                TOTAL);
+}
+
 static void wide_sum(Trial *t) {
   kiln_tensor *x = input_between(t, t->type, SHAPE(1, 1, 2048), 100, 100)->tensor;
   check_equal(t, kiln_avg_pool(x, OPTIONS(.kernel_size = {1024})),
@@ -245,6 +259,7 @@ const Case pool_cases[] = {
      PROBLEM({4, {2, 3, 7, 20}}, {4, {2, 3, 5, 16}},
              {.kernel_size = {2, 3}, .stride = {2, 1}, .padding = {2, 0}, .dilation = {1, 2}})},
     {"unfold/default_stride", unfold_default_stride, TYPE(F32), PLAIN},
+    {"pool/long_sums", long_sums, TYPE(F32), PLAIN},
     {"pool/errors", errors, TYPE(F32), PLAIN},
     {0},
 };
