@@ -17,7 +17,7 @@ enum { MAX_CPU_SECONDS = 60 }; /* of one random case */
 /* Random cases run in a child process, since a fault may end it or spoil its device. */
 typedef struct Round {
   uint64_t seed, end;
-  bool has_begun, is_for_cpu;
+  bool has_begun, is_for_cpu, is_too_large;
   void (*check)(void);
 } Round;
 
@@ -46,28 +46,37 @@ static void report(uint64_t seed, int ending) {
   free(text);
 }
 
-static int run_random(int argc, char **argv, Round wanted, int (*prepare)(void)) {
+/* The generator can only guess at how much shared memory a kernel takes. */
+static int run_until_failure(int argc, char **argv, int (*prepare)(void)) {
   static const Test test = {"a random case", check_until_failure, &random_run};
+  int status = test_main_prepared(argc, argv, &test, 1, prepare);
+  shared_round->is_too_large =
+      status && strstr(kiln_error_message(), "of shared memory, and the GPU's limit is");
+  return status;
+}
+
+static int run_random(int argc, char **argv, Round wanted, int (*prepare)(void)) {
   Round *round = shared_round =
       mmap(NULL, sizeof *round, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (round == MAP_FAILED || setenv("KILN_CACHE", "off", 1) != 0)
     return EXIT_FAILURE;
-  uint64_t failed = 0;
+  uint64_t failed = 0, too_large = 0, count = wanted.end - wanted.seed;
   for (*round = wanted; round->seed < round->end; round->seed++) {
-    round->has_begun = false;
+    round->has_begun = round->is_too_large = false;
     pid_t child = fork();
     if (child == 0)
-      exit(test_main_prepared(argc, argv, &test, 1, prepare));
+      exit(run_until_failure(argc, argv, prepare));
     int ending = 0;
     if (waitpid(child, &ending, 0) < 0 || !round->has_begun)
       return WEXITSTATUS(ending) ? WEXITSTATUS(ending) : EXIT_FAILURE;
-    failed += ending != 0;
-    if (round->seed < round->end)
+    too_large += round->is_too_large;
+    failed += ending != 0 && !round->is_too_large;
+    if (round->seed < round->end && !round->is_too_large)
       report(round->seed, ending);
   }
-  printf("%" PRIu64 " random cases from seed %" PRIu64 ": %" PRIu64 " failed\n", wanted.end - wanted.seed,
-         wanted.seed, failed);
-  return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+  printf("%" PRIu64 " random cases from seed %" PRIu64 ": %" PRIu64 " failed, %" PRIu64 " too large\n", count,
+         wanted.seed, failed, too_large);
+  return failed || too_large > 1 + count / 100 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 /* Takes the option and its values off the command line, if it starts with them. */

@@ -60,6 +60,12 @@ const Test allocation_tests[] = {
     SCENARIO("tensors/in_place", compute_formula, &in_place_formula),
     SCENARIO("tensors/joined", compute_formula, &joined_formula),
     SCENARIO("tensors/convolved", compute_formula, &convolved_formula),
+    SCENARIO("tensors/unfused", compute_formula, &unfused_formula),
+    SCENARIO("tensors/raced", compute_formula, &raced_formula),
+    SCENARIO("tensors/ranked", compute_formula, &ranked_formula),
+    SCENARIO("tensors/quantized", compute_formula, &quantized_formula),
+    SCENARIO("tensors/called", compute_formula, &called_formula),
+    SCENARIO("tensors/synced", compute_formula, &synced_formula),
     {"allocation/cache", with_a_warm_cache, NULL},
     {0},
 };

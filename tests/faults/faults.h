@@ -56,7 +56,8 @@ void tune_operation_set(const void *launches);
 /* tensors.c: likewise. */
 
 typedef struct Formula Formula;
-extern const Formula fused_formula, in_place_formula, joined_formula, convolved_formula;
+extern const Formula fused_formula, unfused_formula, in_place_formula, joined_formula, convolved_formula,
+    raced_formula, ranked_formula, quantized_formula, called_formula, synced_formula;
 void compute_formula(const void *formula);
 
 /* Each file's tests, up to one with no name. */

@@ -9,6 +9,8 @@ enum { ELEMENTS = 4 };
 struct Formula {
   kiln_tensor *(*apply)(kiln_tensor *x); /* to [[1, 2], [4, 3]] */
   float expected[ELEMENTS];
+  bool is_unfused;
+  bool races; /* on the CPU, since the interpreter always takes an op's first way */
 };
 
 static kiln_tensor *fused(kiln_tensor *x) {
@@ -33,10 +35,65 @@ static kiln_tensor *convolved(kiln_tensor *x) {
   return kiln_conv(image, kiln_slice(kiln_slice(image, 2, 0, 1, 1), 3, 1, 2, 1), NULL, NULL);
 }
 
-const Formula fused_formula = {fused, {-8, -2, -6, -4}};
-const Formula in_place_formula = {in_place, {2, 5, 17, 10}};
-const Formula joined_formula = {joined, {4, 7, 1, 2}};
-const Formula convolved_formula = {convolved, {2, 4, 8, 6}};
+/* Large enough for its ways to race. */
+static kiln_tensor *greatest_of_copies(kiln_tensor *x) {
+  return kiln_max(kiln_broadcast_to(x, KILN_SHAPE(1 << 13, 2, 2)), KILN_AXES(0), false);
+}
+
+static kiln_tensor *ranked(kiln_tensor *x) {
+  kiln_tensor *values = NULL, *indices = NULL;
+  (void)kiln_topk(x, 2, 1, true, &values, &indices);
+  return kiln_add(values, indices);
+}
+
+/* To a backend that goes before the result is read, and back. */
+static kiln_tensor *quantized_and_moved(kiln_tensor *x) {
+  kiln_backend_info home = {.size = sizeof home};
+  kiln_backend *away = NULL;
+  EXPECT(kiln_backend_describe(kiln_tensor_backend(x), &home) == KILN_OK);
+  STEP(kiln_backend_create(home.client, NULL, &away));
+  kiln_quantization scheme = {sizeof scheme, 4, .granularity = KILN_GRANULARITY_GROUP, .group_size = 2};
+  kiln_tensor *codes =
+      kiln_quantize(x, kiln_ones(kiln_tensor_backend(x), KILN_SHAPE(1, 2), KILN_F32), NULL, &scheme);
+  kiln_tensor *moved = kiln_to_backend(kiln_to_backend(codes, away), kiln_tensor_backend(x));
+  kiln_backend_release(away);
+  return moved;
+}
+
+static kiln_tensor *called_and_shared(kiln_tensor *x) {
+  kiln_module *module = NULL;
+  kiln_kernel *kernel = NULL;
+  kiln_tensor *result = NULL;
+  struct DLManagedTensorVersioned *exported = NULL;
+  STEP(kiln_module_load("tests/faults/kernels.kiln", &module));
+  STEP(kiln_kernel_create(module, "twice", NULL, 0, &kernel));
+  STEP(kiln_call(kernel, KILN_TENSORS(kiln_reshape(x, KILN_SHAPE(ELEMENTS))), &result, 1));
+  STEP(kiln_to_dlpack(result, &exported));
+  STEP(kiln_tensor_status(result = kiln_from_dlpack(kiln_tensor_backend(x), exported)));
+  kiln_kernel_release(kernel);
+  kiln_module_release(module);
+  return result;
+}
+
+/* More pending tensors than the agenda holds without allocating. */
+static kiln_tensor *synced(kiln_tensor *x) {
+  kiln_tensor *last = NULL;
+  for (int i = 0; i < 70; i++)
+    last = kiln_negative(x);
+  STEP(kiln_backend_sync(kiln_tensor_backend(x)));
+  return last;
+}
+
+const Formula fused_formula = {fused, .expected = {-8, -2, -6, -4}};
+const Formula unfused_formula = {fused, {-8, -2, -6, -4}, .is_unfused = true};
+const Formula in_place_formula = {in_place, .expected = {2, 5, 17, 10}};
+const Formula joined_formula = {joined, .expected = {4, 7, 1, 2}};
+const Formula convolved_formula = {convolved, .expected = {2, 4, 8, 6}};
+const Formula raced_formula = {greatest_of_copies, {1, 2, 4, 3}, .races = true};
+const Formula ranked_formula = {ranked, .expected = {3, 1, 4, 4}};
+const Formula quantized_formula = {quantized_and_moved, .expected = {1, 2, 4, 3}};
+const Formula called_formula = {called_and_shared, .expected = {2, 4, 8, 6}};
+const Formula synced_formula = {synced, .expected = {-1, -2, -4, -3}};
 
 static kiln_status keep(kiln_tensor *made, kiln_tensor **tensor) {
   kiln_tensor_release(*tensor);
@@ -56,17 +113,21 @@ static void expect_elements(kiln_tensor *tensor, const float *expected) {
     EXPECT(values[i] == expected[i]);
 }
 
-void compute_formula(const void *formula) {
+void compute_formula(const void *context) {
+  const Formula *formula = context;
   static const float input[ELEMENTS] = {1, 2, 4, 3};
   kiln_client *client = NULL;
   kiln_backend *backend = NULL;
   kiln_tensor *x = NULL, *y = NULL;
-  STEP(kiln_client_create(&(kiln_client_options){.size = sizeof(kiln_client_options), .device = "interp"},
-                          &client));
+  kiln_client_options options = {sizeof options, .device = formula->races ? "cpu" : "interp",
+                                 .tuning = KILN_TUNING_ON, .cache_dir = ""};
+  STEP(kiln_client_create(&options, &client));
   STEP(kiln_backend_create(client, NULL, &backend));
+  kiln_backend_set_fusion(backend, !formula->is_unfused);
   STEP(keep(kiln_from_host(backend, input, KILN_SHAPE(2, 2), KILN_F32), &x));
   STEP(keep(in_scope(formula, x), &y));
-  expect_elements(y, ((const Formula *)formula)->expected);
+  EXPECT(!formula->races || faults->refusals || faults->compiled > 1); /* before anything is read */
+  expect_elements(y, formula->expected);
   expect_elements(x, input);
   kiln_tensor_release(y);
   kiln_tensor_release(x);
