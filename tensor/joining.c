@@ -87,6 +87,8 @@ static kiln_tensor *stretch(OpCall *op, kiln_tensor *x, int axis, int64_t times,
     return op_too_large(op);
   if (!op_shape(op, whole.shape, whole.rank) || times == 1)
     return x;
+  if (layout_size(&whole) == 0) /* a view would have all of x computed */
+    return op_empty(op, whole.shape, whole.rank, x->type);
   Along along = along_axis(&x->layout, axis);
   along = is_each ? (Along){along.outer * along.size, 1, along.inner}
                   : (Along){along.outer, 1, along.size * along.inner};

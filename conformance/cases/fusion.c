@@ -96,6 +96,12 @@ static void several_results(Trial *t) {
   check_that(t, backend_info(t).launches == before, "a result was left pending");
 }
 
+/* The row fills its tile, so no padding adds a 0. */
+static void sum_of_negative_zeros(Trial *t) {
+  kiln_tensor *x = VECTOR(t, t->type, -0.0, -0.0), *total = kiln_sum(x, KILN_AXES(0), true);
+  CHECK_VECTOR(t, kiln_divide(kiln_exp(x), total), t->type, INFINITY, INFINITY);
+}
+
 static void is_lazy(Trial *t) {
   kiln_tensor *x = VECTOR(t, KILN_F32, 1, 2);
   kiln_scope_begin();
@@ -148,6 +154,7 @@ const Case fusion_cases[] = {
     {"layer_norm/whole_tiles", fuses, FLOATS, PLAIN, PATTERN(layer_norm, true, 7, 256)},
     {"matmul_epilogue", fuses, FLOATS, PLAIN, PATTERN(matmul_epilogue, true, 40, 40)},
     {"several_results", several_results, TYPE(BF16) | TYPE(I32), PLAIN},
+    {"sum_of_negative_zeros", sum_of_negative_zeros, TYPE(F32), PLAIN},
     {"is_lazy", is_lazy, TYPE(F32), PLAIN},
     {"plans_are_kept", plans_are_kept, TYPE(I64), PLAIN},
     {"long_chain", long_chain, TYPE(I32), PLAIN},

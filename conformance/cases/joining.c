@@ -67,6 +67,8 @@ static void tile(Trial *t) {
     set(wide, i, get(x, AT(i.at[0], i.at[1] % 19)));
   check_equal(t, kiln_tile(x->tensor, KILN_SHAPE(2, 1, times)), grown);
   check_equal(t, kiln_tile(x->tensor, KILN_SHAPE(2)), wide);
+  int64_t vast = INT64_C(1) << 40; /* no step on the way to an empty result takes memory */
+  check_ok(t, kiln_to_host(kiln_tile(x->tensor, KILN_SHAPE(0, vast)), NULL, 0));
 }
 
 static int64_t padding_source(kiln_pad_mode mode, int64_t n, int64_t size) {

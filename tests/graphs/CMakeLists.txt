@@ -4,6 +4,7 @@ target_link_libraries(graphs PUBLIC conformance)
 add_executable(test-graphs main.c)
 target_link_libraries(test-graphs PRIVATE graphs kiln)
 kiln_register_test(random/graphs test-graphs --random 0 30 --device cpu)
+kiln_register_test(random/graphs-interp test-graphs --random 1000 200 --device interp)
 
 add_executable(test-endurance endurance.c)
 target_link_libraries(test-endurance PRIVATE graphs kiln Threads::Threads)
