@@ -31,6 +31,7 @@ typedef struct CpuMachine {
   /* Optional. Likewise for four bytes, of which one operand's are unsigned and the other's signed. */
   Val (*multiply_quads)(Emitter *em, Val unsigned_bytes, Val signed_bytes, Val sums);
   const CpuMatrixUnit *matrix_unit;
+  Override *override; /* optional */
 } CpuMachine;
 
 /* Emits the emitter's function as a kiln_program named `symbol`, and returns the scratch bytes that it needs.

@@ -160,6 +160,7 @@ int64_t cpu_lower(Emitter *em, const CpuMachine *machine, const char *symbol) {
   deepen_dots(&cpu);
   int op_count = em->function->op_count;
   em->converts_f16 = machine->converts_f16;
+  em->override = machine->override;
   em->scalars = NEW_ARRAY(em->arena, Val, op_count);
   cpu.variables = NEW_ARRAY(em->arena, Val, op_count);
   cpu.memos = NEW_ARRAY(em->arena, Memo, op_count);

@@ -165,8 +165,9 @@ static const Level *find_level(CpuCompiler *cpu, bool is_host, const char *host_
                    cpu->name));
 }
 
-static void add_x86_products(CpuMachine *machine, const char *features) {
+static void add_x86_hooks(CpuMachine *machine, const char *features) {
   bool is_wide = machine->vector_bytes == 64;
+  machine->override = is_wide ? x86_scalar_extreme : NULL;
   machine->multiply_pairs = x86_multiply_pairs;
   machine->pairs_bf16 = is_wide && has_feature(features, "+avx512bf16");
   if (has_feature(features, is_wide ? "+avx512vnni" : "+avxvnni"))
@@ -190,7 +191,7 @@ static void describe(void *context) {
                              .passes = passes,
                              .finish = strcmp(level->triple, ARM_TRIPLE) == 0 ? keep_selects : NULL};
   if (strcmp(level->triple, X86_TRIPLE) == 0)
-    add_x86_products(&cpu->machine, cpu->target.features);
+    add_x86_hooks(&cpu->machine, cpu->target.features);
   if (is_host && sysconf(_SC_LEVEL2_CACHE_SIZE) > 0)
     cpu->machine.cache_bytes = (int)sysconf(_SC_LEVEL2_CACHE_SIZE);
   cpu->base.fingerprint =

@@ -1,5 +1,6 @@
 #include "targets/cpu/x86.h"
 
+#include <math.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -22,6 +23,17 @@ Val x86_multiply_quads(Emitter *em, Val unsigned_bytes, Val signed_bytes, Val su
   return call_intrinsic(
       em, lanes == 16 ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256", 0, NULL, 3,
       (Val[]){sums, reinterpret(em, unsigned_bytes, bytes), reinterpret(em, signed_bytes, bytes)});
+}
+
+Val x86_scalar_extreme(Emitter *em, Opcode code, kiln_type result, kiln_type operand, const Val *args) {
+  (void)result;
+  if ((code != OP_MINIMUM && code != OP_MAXIMUM) || (operand != KILN_F32 && operand != KILN_F64) ||
+      lanes_of(args[0]) > 1)
+    return NULL;
+  Val extreme =
+      call_overloaded(em, code == OP_MINIMUM ? "llvm.minimum" : "llvm.maximum", 2, (Val[]){args[0], args[1]});
+  return choose(em, LLVMBuildFCmp(em->builder, LLVMRealUNO, args[0], args[1], ""),
+                LLVMConstReal(LLVMTypeOf(extreme), NAN), extreme);
 }
 
 static Val tile_number(Emitter *em, int tile) {

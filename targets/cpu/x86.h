@@ -1,4 +1,4 @@
-/* x86's instructions for products of narrow elements. */
+/* x86's instructions for products of narrow elements, and a way round a fault of its back end. */
 #ifndef KILN_TARGETS_CPU_X86_H
 #define KILN_TARGETS_CPU_X86_H
 
@@ -9,6 +9,9 @@ Val x86_multiply_pairs(Emitter *em, kiln_type element, Val a, Val b, Val sums);
 
 /* CpuMachine's multiply_quads: VNNI, at either width. */
 Val x86_multiply_quads(Emitter *em, Val unsigned_bytes, Val signed_bytes, Val sums);
+
+/* CpuMachine's override, for AVX-512: there LLVM's minimum and maximum of scalars lose a signalling NaN. */
+Override x86_scalar_extreme;
 
 /* AMX, if the system lets this process use it; else NULL. Thread-safe. */
 const CpuMatrixUnit *x86_matrix_unit(void);

@@ -99,7 +99,9 @@ static kiln_status generate(LLVMModuleRef module, LLVMMemoryBufferRef *output) {
   char *message = NULL;
   if (LLVMGetTargetFromTriple(LLVMGetTarget(module), &back_end, &message))
     return fail_with(message);
-  char *features = LLVMGetHostCPUFeatures();
+  char *features = LLVMGetHostCPUFeatures(), *classifies = strstr(features, "+avx512dq");
+  if (classifies) /* see x86_scalar_extreme */
+    *classifies = '-';
   LLVMTargetMachineRef machine =
       LLVMCreateTargetMachine(back_end, LLVMGetTarget(module), "x86-64", features, LLVMCodeGenLevelNone,
                               LLVMRelocPIC, LLVMCodeModelDefault);
