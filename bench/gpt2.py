@@ -27,7 +27,7 @@ class Kiln:
     def __init__(self, options: argparse.Namespace, type_name: str):
         arguments = [options.model, options.device, type_name, str(options.prompt), str(options.steps)]
         self.process = subprocess.Popen(
-            [options.build / "kiln-bench-gpt2", *arguments],
+            [options.build.resolve() / "kiln-bench-gpt2", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -104,7 +104,9 @@ def measure(options: argparse.Namespace, type_name: str, folder: Path) -> None:
             peers["torch.compile"] = peer(type_name, compiles=True)
         except Exception as error:
             print(f"  torch.compile FAILED: {error!r:.300}")
-    logits = {"Kiln": gpt2_torch.read_logits(folder / "logits")} | {name: peers[name].logits for name in peers}
+    logits = {"Kiln": gpt2_torch.read_logits(folder / "logits")} | {
+        name: peers[name].logits for name in peers
+    }
     errors = {name: gpt2_torch.relative_error(values, reference.logits) for name, values in logits.items()}
     print("  error   ", "   ".join(f"{name}: {error:.1e}" for name, error in errors.items()))
     if not all(error <= TOLERANCES[type_name] for error in errors.values()):
@@ -121,11 +123,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, help="a GPT-2's folder; by default, 124M random weights")
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda:N")
-    parser.add_argument("--type", nargs="+", choices=TOLERANCES, help="f32 on a CPU and else bf16, by default")
+    parser.add_argument(
+        "--type", nargs="+", choices=TOLERANCES, help="f32 on a CPU and else bf16, by default"
+    )
     parser.add_argument("--prompt", type=int, default=512, help="tokens in the prefill")
     parser.add_argument("--steps", type=int, default=64, help="tokens decoded after it")
     parser.add_argument("--rounds", type=int, default=5, help="turns of each contender")
-    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument(
+        "--no-compile", action="store_true", help="leave out torch.compile, which takes minutes"
+    )
     parser.add_argument("--profile", action="store_true", help="also print what each of Kiln's kernels takes")
     parser.add_argument("--build", type=Path, default=Path(__file__).resolve().parent.parent / "build")
     options = parser.parse_args()
@@ -146,7 +152,9 @@ def main() -> None:
         if not options.model:
             options.model = folder / "model"
             gpt2_torch.save_random_model(options.model)
-        print(f"GPT-2 on {options.device}: a prefill of {options.prompt} tokens, and one of {options.steps} more")
+        print(
+            f"GPT-2 on {options.device}: a prefill of {options.prompt} tokens, and one of {options.steps} more"
+        )
         for type_name in options.type or ["f32" if options.device == "cpu" else "bf16"]:
             measure(options, type_name, folder)
 

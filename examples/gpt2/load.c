@@ -178,8 +178,8 @@ static Layer load_layer(Loader *loader, int number) {
 
 static kiln_tensor *new_cache(Model *model, int capacity) {
   const Config *config = &model->config;
-  model->cache_bytes += (size_t)capacity * (size_t)config->width * kiln_type_size(model->type);
-  return kiln_empty(model->backend, KILN_SHAPE(config->heads, capacity, config->width / config->heads),
+  model->cache_bytes += 2 * (size_t)capacity * (size_t)config->width * kiln_type_size(model->type);
+  return kiln_empty(model->backend, KILN_SHAPE(2 * config->heads, capacity, config->width / config->heads),
                     model->type);
 }
 
@@ -206,10 +206,8 @@ Model model_load(const char *folder, const Config *config, const char *device, c
   kiln_client_trim(client);
   kiln_client_release(client);
 
-  for (int i = 0; i < config->layers; i++) {
-    model.layers[i].keys = new_cache(&model, capacity);
-    model.layers[i].values = new_cache(&model, capacity);
-  }
+  for (int i = 0; i < config->layers; i++)
+    model.layers[i].cache = new_cache(&model, capacity);
   return model;
 }
 
@@ -226,8 +224,7 @@ void model_free(Model *model) {
     release_affine(layer->mlp_norm);
     release_affine(layer->mlp_input);
     release_affine(layer->mlp_output);
-    kiln_tensor_release(layer->keys);
-    kiln_tensor_release(layer->values);
+    kiln_tensor_release(layer->cache);
   }
   free(model->layers);
   release_affine(model->final_norm);

@@ -33,12 +33,12 @@ static kiln_tensor *append(kiln_tensor **cache, int64_t start, kiln_tensor *rows
 
 static kiln_tensor *self_attention(const Model *model, Layer *layer, kiln_tensor *x, int64_t count) {
   int64_t heads = model->config.heads;
-  kiln_tensor *joined = kiln_reshape(linear(x, layer->qkv), KILN_SHAPE(count, 3 * heads, -1)), *qkv[3];
-  must(kiln_split(kiln_transpose(joined, 0, 1), KILN_SHAPE(heads, heads, heads), 0, qkv));
-  kiln_tensor *keys = append(&layer->keys, model->length, qkv[1]);
-  kiln_tensor *values = append(&layer->values, model->length, qkv[2]);
+  kiln_tensor *qkv =
+      kiln_transpose(kiln_reshape(linear(x, layer->qkv), KILN_SHAPE(count, 3 * heads, -1)), 0, 1);
+  kiln_tensor *kv[2], *seen = append(&layer->cache, model->length, kiln_slice(qkv, 0, heads, 3 * heads, 1));
+  must(kiln_split(seen, KILN_SHAPE(heads, heads), 0, kv));
   kiln_attention_options options = {sizeof options, .causal = true};
-  kiln_tensor *mixed = kiln_attention(qkv[0], keys, values, NULL, &options);
+  kiln_tensor *mixed = kiln_attention(kiln_slice(qkv, 0, 0, heads, 1), kv[0], kv[1], NULL, &options);
   return linear(kiln_reshape(kiln_transpose(mixed, 0, 1), KILN_SHAPE(count, -1)), layer->attention_output);
 }
 

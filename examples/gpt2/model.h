@@ -18,7 +18,7 @@ typedef struct Affine {
 
 typedef struct Layer {
   Affine attention_norm, qkv, attention_output, mlp_norm, mlp_input, mlp_output;
-  kiln_tensor *keys, *values; /* the cache: [heads, capacity, width / heads] */
+  kiln_tensor *cache; /* [2 * heads, capacity, width / heads]: the keys, then the values */
 } Layer;
 
 typedef struct Model {
