@@ -11,12 +11,14 @@
 #include <omp.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum {
   CYCLES_PER_THREAD = 16000, /* less work than this does not pay for waking a thread */
   CYCLES_PER_CHUNK = 4000,   /* nor this for an atomic operation */
   CHUNKS_PER_SHARE = 64,
   SHARE_BYTES = 128, /* two cache lines, since processors fetch them in pairs */
+  BUSY_BYTES = 4 << 20,
 };
 
 /* Each thread's part of the workspace starts with its share, and its scratch follows. */
@@ -129,18 +131,25 @@ static int threads_worth_waking(int64_t programs, int program_work) {
 
 void workspace_free(Workspace *workspace) {
   if (workspace->memory)
-    host_unmap(workspace->memory, workspace->size);
+    host_unmap(workspace->memory, (size_t)workspace->parts * workspace->part_bytes);
   *workspace = (Workspace){0};
 }
 
-static kiln_status reserve(Workspace *workspace, size_t size) {
-  if (size <= workspace->size)
+/* Scratch is reserved for the deepest loops, and mostly stays untouched. So that it takes no memory then, a
+ * thread's part keeps its place from one launch to the next, and only its start has huge pages. */
+static kiln_status reserve(Workspace *workspace, int parts, int64_t scratch_bytes) {
+  size_t part_bytes = (size_t)1 << ceil_log2(max64(SHARE_BYTES + scratch_bytes, 4096));
+  if (parts <= workspace->parts && part_bytes <= workspace->part_bytes)
     return KILN_OK;
+  parts = (int)max64(parts, workspace->parts);
+  part_bytes = part_bytes > workspace->part_bytes ? part_bytes : workspace->part_bytes;
   void *memory = NULL;
-  size = (size_t)1 << ceil_log2((int64_t)size);
-  TRY(host_map(size, &memory));
+  TRY(host_map((size_t)parts * part_bytes, &memory));
+  for (int part = 0; part < parts && part_bytes > BUSY_BYTES; part++)
+    madvise((char *)memory + (size_t)part * part_bytes + BUSY_BYTES, part_bytes - BUSY_BYTES,
+            MADV_NOHUGEPAGE);
   workspace_free(workspace);
-  *workspace = (Workspace){memory, size};
+  *workspace = (Workspace){memory, part_bytes, parts};
   return KILN_OK;
 }
 
@@ -152,10 +161,10 @@ kiln_status grid_run(const CpuKernel *kernel, const kiln_slot *slots, Workspace 
   Job job = {.kernel = kernel,
              .slots = slots,
              .later_slots = later_slots,
-             .part_bytes = (size_t)round_up(SHARE_BYTES + (int64_t)kernel->scratch_bytes, 4096),
              .threads = threads_worth_waking(programs, kernel->program_work)};
-  TRY(reserve(workspace, (size_t)job.threads * job.part_bytes));
+  TRY(reserve(workspace, job.threads, (int64_t)kernel->scratch_bytes));
   job.workspace = workspace->memory;
+  job.part_bytes = workspace->part_bytes;
   if (job.threads > 1) {
     run_in_parallel(&job, programs);
     return KILN_OK;

@@ -13,7 +13,8 @@ typedef struct CpuKernel {
 /* The memory of the threads, kept from launch to launch. All zeros is none yet. */
 typedef struct Workspace {
   char *memory;
-  size_t size;
+  size_t part_bytes;
+  int parts; /* one for each thread */
 } Workspace;
 
 /* Returns when all programs have run. It allocates only when the workspace must grow. */
