@@ -105,6 +105,16 @@ static void growing_cache(Trial *t) {
   }
 }
 
+/* With one key, each query gives its value. */
+static void past_2_31(Trial *t) {
+  int64_t queries = (INT64_C(1) << 24) + 3;
+  Array *k = input(t, SHAPE(1, 16)), *v = input(t, SHAPE(1, 128));
+  kiln_tensor *q = kiln_broadcast_to(k->tensor, KILN_SHAPE(queries, 16));
+  kiln_tensor *o = kiln_attention(q, k->tensor, v->tensor, NULL, NULL);
+  check_ok(t, kiln_evaluate(&o, 1));
+  check_element(t, o, AT(queries - 1, 127), get(v, AT(0, 127)));
+}
+
 static void errors(Trial *t) {
   kiln_tensor *q = input(t, SHAPE(3, 5, 4))->tensor, *k = input(t, SHAPE(2, 6, 4))->tensor;
   CHECK_REFUSED(t, kiln_attention(q, k, k, NULL, NULL), "attention", "[3, 5, 4]", "[2, 6, 4]",
@@ -135,6 +145,7 @@ const Case attention_cases[] = {
     {"attention/fully masked", fully_masked, TYPE(F32), PLAIN},
     {"attention/lowest mask", lowest_mask, TYPE(F32), PLAIN},
     {"attention/growing cache", growing_cache, TYPE(F32), PLAIN},
+    {"attention/past 2^31", past_2_31, TYPE(BF16), LARGE},
     {"attention/errors", errors, TYPE(F32), PLAIN},
     {0},
 };

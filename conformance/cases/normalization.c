@@ -115,6 +115,22 @@ static void layer_norm_offset(Trial *t) {
               answer(t, t->type, SHAPE(4), VALUES(-1.5 * step, -0.5 * step, 0.5 * step, 1.5 * step)), 6);
 }
 
+/* Rows of 0, 2, 0, 2... */
+static void past_2_31(Trial *t) {
+  enum { LENGTH = 1024 };
+  int64_t rows = (INT64_C(1) << 31) / LENGTH + 3;
+  double *values = scratch(t, LENGTH, sizeof *values);
+  for (int i = 1; i < LENGTH; i += 2)
+    values[i] = 2;
+  kiln_tensor *x =
+      kiln_broadcast_to(given(t, t->type, SHAPE(LENGTH), values)->tensor, KILN_SHAPE(rows, LENGTH));
+  bool is_softmax = *(const bool *)t->data;
+  kiln_tensor *y = is_softmax ? kiln_softmax(x, 1) : kiln_layer_norm(x, NULL, NULL, 1, 0);
+  check_ok(t, kiln_evaluate(&y, 1));
+  check_element(t, y, AT(rows - 1, LENGTH - 1),
+                is_softmax ? rounded(t->type, 2 / (1 + exp(-2)) / LENGTH) : 1);
+}
+
 static void errors(Trial *t) {
   kiln_tensor *x = input(t, SHAPE(2, 3))->tensor, *pair = input(t, SHAPE(2))->tensor;
   CHECK_REFUSED(t, kiln_softmax(x, 2), "softmax", "[2, 3]", "axis");
@@ -145,6 +161,8 @@ const Case normalization_cases[] = {
     {"layer_norm/large mean", layer_norm_offset, TYPE(F32), PLAIN},
     {"rms_norm", rms_norm, FLOATS, LINES({2, {5, 600}}, 1)},
     {"rms_norm/long", rms_norm, FLOATS, LINES({1, {9001}}, 0)},
+    {"softmax/past 2^31", past_2_31, TYPE(BF16), LARGE, &(const bool){true}},
+    {"layer_norm/past 2^31", past_2_31, TYPE(BF16), LARGE, &(const bool){false}},
     {"softmax/errors", errors, TYPE(F32), PLAIN},
     {0},
 };

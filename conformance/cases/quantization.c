@@ -163,6 +163,51 @@ static void matvec(Trial *t) {
   check_linear(t, 1);
 }
 
+/* Groups that do not run along the right operand's inner axis have no kernel of their own. */
+static void either_side(Trial *t) {
+  Quantized left = quantized(t, SHAPE(5, 16)), right = quantized(t, SHAPE(16, 24));
+  Array *y = expected(t, t->type, SHAPE(5, 24));
+  FOR_EACH_INDEX (i, y->shape)
+    for (int64_t k = 0; k < 16; k++)
+      add_term(y, i, get(left.values, with_axis(i, 1, k)) * get(right.values, with_axis(i, 0, k)));
+  check_close(t, kiln_matmul(left.tensor, right.tensor), y, 1);
+}
+
+static void check_one_launch(Trial *t, kiln_tensor *(*op)(kiln_tensor *), kiln_tensor *x,
+                             const Array *wanted) {
+  size_t before = backend_info(t).launches;
+  kiln_tensor *y = op(x);
+  check_ok(t, kiln_evaluate(&y, 1));
+  size_t count = backend_info(t).launches - before;
+  check_that(t, count == 1, "it took %zu launches", count);
+  check_close(t, y, wanted, 1);
+}
+
+static kiln_tensor *row_sums(kiln_tensor *x) {
+  return kiln_sum(x, KILN_AXES(1), true);
+}
+
+static void other_ops(Trial *t) {
+  Quantized q = quantized(t, SHAPE(5, 16));
+  Array *positive = expected(t, t->type, q.x->shape), *sums = expected(t, t->type, SHAPE(5, 1));
+  FOR_EACH_INDEX (i, q.x->shape) {
+    set(positive, i, fmax(get(q.values, i), 0));
+    add_term(sums, i, get(q.values, i));
+  }
+  check_ok(t, kiln_evaluate(&q.tensor, 1));
+  check_one_launch(t, kiln_relu, q.tensor, positive);
+  check_one_launch(t, row_sums, q.tensor, sums);
+  check_quantized(t, q.tensor, q.values);
+}
+
+static void past_2_31(Trial *t) {
+  int64_t rows = (INT64_C(1) << 30) + 3;
+  kiln_tensor *pair = given(t, t->type, SHAPE(2), VALUES(1, -3))->tensor;
+  kiln_tensor *q = kiln_quantize(kiln_broadcast_to(pair, KILN_SHAPE(rows, 2)), kiln_scalar(0.5), NULL, NULL);
+  check_ok(t, kiln_evaluate(&q, 1));
+  check_element(t, q, AT(rows - 1, 1), -3);
+}
+
 static void known_codes(Trial *t) {
   kiln_quantization scheme = {sizeof scheme, .affine = true};
   kiln_tensor *x = given(t, t->type, SHAPE(6), VALUES(0.25, 0.75, 1e30, -INFINITY, NAN, -0.5))->tensor;
@@ -217,12 +262,16 @@ const Case quantization_cases[] = {
     {"quantize/views", views, TYPE(F32), PLAIN, SCHEME(8, true, CHANNELS)},
     {"quantize/views of 4 bits", views, TYPE(F32), PLAIN, SCHEME(4, true, GROUPS(8))},
     {"quantize/gathers", gathers, TYPE(F32), PLAIN, SCHEME(8, true)},
+    {"quantize/gathers of channels", gathers, TYPE(F32), PLAIN, SCHEME(8, CHANNELS)},
     {"quantize/gathers of 4 bits", gathers, TYPE(F32), PLAIN, SCHEME(4, GROUPS(8))},
     {"quantize/moves", moves, TYPE(F32), PLAIN, SCHEME(4, GROUPS(8))},
     {"quantize/matmul", matmul, FLOATS, PLAIN, SCHEME(8, true, CHANNELS)},
     {"quantize/matvec", matvec, FLOATS, PLAIN, SCHEME(8, CHANNELS)},
     {"quantize/matmul of 4 bits", matmul, FLOATS, PLAIN, SCHEME(4, GROUPS(24))},
     {"quantize/matvec of 4 bits", matvec, FLOATS, PLAIN, SCHEME(4, true, GROUPS(24))},
+    {"quantize/matmul, either side", either_side, TYPE(F32), PLAIN, SCHEME(4, GROUPS(8))},
+    {"quantize/other ops", other_ops, TYPE(F32), PLAIN, SCHEME(8, true, CHANNELS)},
+    {"quantize/past 2^31", past_2_31, TYPE(F32), LARGE},
     {"quantize/known codes", known_codes, TYPE(F32), PLAIN},
     {"quantize/empty", empty, TYPE(F32), PLAIN, SCHEME(4, GROUPS(8))},
     {"quantize/errors", errors, TYPE(F32), PLAIN},
