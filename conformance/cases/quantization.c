@@ -205,7 +205,7 @@ static void past_2_31(Trial *t) {
   kiln_tensor *pair = given(t, t->type, SHAPE(2), VALUES(1, -3))->tensor;
   kiln_tensor *q = kiln_quantize(kiln_broadcast_to(pair, KILN_SHAPE(rows, 2)), kiln_scalar(0.5), NULL, NULL);
   check_ok(t, kiln_evaluate(&q, 1));
-  check_element(t, q, AT(rows - 1, 1), -3);
+  check_equal(t, kiln_slice(q, 0, rows - 1, rows, 1), answer(t, t->type, SHAPE(1, 2), VALUES(1, -3)));
 }
 
 static void known_codes(Trial *t) {
