@@ -103,6 +103,9 @@ def get(x: "Tensor", key: Key) -> "Tensor":
             indices |= {axis + n: get(positions, (..., n)) for n in range(item.ndim)}
             axis += item.ndim - 1
         elif isinstance(item, TensorBase):
+            if not item.shape:  # counts as an integer, as in PyTorch
+                x = ops.take(x, item, axis)
+                continue
             indices[axis] = item
         elif item != slice(None):
             x = ops.slice(x, axis, *_range(item, x.shape[axis]))

@@ -132,7 +132,8 @@ class Draw(random.Random):
         if theirs.is_floating_point():
             dtype = dtype or (self.dtype if self.dtype.is_floating_point else torch.float32)
         actual, dtype = to_torch(ours), dtype or theirs.dtype
-        assert (actual.dtype, actual.shape) == (dtype, theirs.shape)
+        forms = (actual.dtype, actual.shape), (dtype, theirs.shape)
+        assert forms[0] == forms[1], forms  # pytest explains only the assertions in test files
         if ulps is EXACT or not dtype.is_floating_point:
             torch.testing.assert_close(actual, theirs.to(dtype), rtol=0, atol=0, equal_nan=True)
             return

@@ -162,6 +162,10 @@ def test_subscripts(on, key):
     assert_same(on(GRID)[key], GRID[key])
 
 
+def test_an_index_tensor_of_rank_0_counts_as_an_integer(on):
+    assert_same(on(GRID)[on(1), :, [3, 0]], GRID[1][:, [3, 0]])
+
+
 def test_an_index_tensor_out_of_range_reads_zero(on):
     assert on(GRID + 1)[on([0, 0, 2, -3]), on([0, 3, 0, 0]), 0].tolist() == [1, 0, 0, 0]
 
