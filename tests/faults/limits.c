@@ -65,6 +65,22 @@ static kiln_status run_nothing(void *context, size_t candidate, kiln_client *cli
   return KILN_OK;
 }
 
+static void refuse_launches(kiln_client *client) {
+  static const char text[] = "kernel k(n: i64) grid n, n, n {}";
+  kiln_module *module = NULL;
+  kiln_kernel *kernel = NULL;
+  EXPECT(kiln_module_parse("huge.kiln", text, sizeof text - 1, &module) == KILN_OK);
+  EXPECT(kiln_kernel_create(module, NULL, (kiln_define[]){{"gpu.warps", {KILN_I64, .i = 1 << 20}}}, 1,
+                            &kernel) == KILN_OK);
+  kiln_arg n = {.scalar = {KILN_I64, .i = 1 << 30}};
+  expect_refusal(kiln_client_execute(client, kernel, &n, 1), "2^63 programs");
+
+  char *output = NULL;
+  size_t size = 0;
+  EXPECT(kiln_kernel_emit(kernel, "sm_90a", NULL, KILN_STAGE_BIN, &output, &size) == KILN_ERROR_ARGUMENT);
+  EXPECT(strstr(kiln_error_message(), "gpu.warps must be a power of two up to 32"));
+}
+
 static void refuse_calls(const void *unused) {
   (void)unused;
   static kiln_role roles[MANY];
@@ -85,6 +101,8 @@ static void refuse_calls(const void *unused) {
   expect_refusal(kiln_client_autotune_execute(client, &set, args, MANY), "at most 64 arguments");
   set.candidate_count = SIZE_MAX;
   expect_refusal(kiln_client_autotune_execute(client, &set, args, 0), "1024 candidates");
+
+  refuse_launches(client);
 
   kiln_handle *handle = NULL;
   EXPECT(kiln_handle_create(client, SIZE_MAX, &handle) == KILN_ERROR_MEMORY);
