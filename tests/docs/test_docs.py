@@ -68,6 +68,10 @@ def test_the_code_runs(page, build, tmp_path, monkeypatch):
         run(sys.executable, "-c", script)
 
 
+def test_the_readme_shows_the_kernel_that_the_demo_runs(kernels):
+    assert (kernels / "matmul.kiln").read_text() in PAGES[0].read_text()
+
+
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.M)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -32,7 +32,7 @@ def test_source_stages_run_like_the_original(tool, kernels, stage):
     ],
 )
 def test_stages_and_targets(tool, kernels, options, mark):
-    assert mark in tool("irdump", kernels / "matmul.kiln", *options, text=False).stdout
+    assert mark in tool("irdump", kernels / "matmul.kiln", "-DBM=32", *options, text=False).stdout
 
 
 def test_a_dimension_that_sizes_a_tile(tool, kernels):
