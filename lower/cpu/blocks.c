@@ -13,7 +13,8 @@ typedef struct Blocks {
   Panels panels;
   Lookahead ahead[2], output;
   Val number, row; /* of the current block */
-  Buffer a;        /* its rows */
+  Val rows_of_a[MAX_BLOCK_ROWS];
+  Buffer a; /* in their place, for a matrix unit */
 } Blocks;
 
 static Point block_point(const Blocks *blocks, Val column, int i, int j) {
@@ -129,8 +130,8 @@ static void micro_kernel(const Blocks *blocks, Val column, int rows, int vectors
     for (int j = 0; j < vectors; j++)
       b[j] = load_aligned(em, vector, advance(em, vector, panel_row, const_i64(em, j)), bytes_of(dot->word));
     for (int i = 0; i < rows; i++) {
-      Val a =
-          splat(em, read_buffer(cpu, &blocks->a, &(Point){{const_i64(em, i), k}, -1, 1, NULL}), dot->lanes);
+      Val a = load_aligned(em, scalar, advance(em, scalar, blocks->rows_of_a[i], k), bytes_of(dot->packed));
+      a = splat(em, a, dot->lanes);
       for (int j = 0; j < vectors; j++)
         set_variable(em, sums[i][j], multiply_add(dot, a, b[j], get_variable(em, sums[i][j])));
     }
@@ -219,8 +220,11 @@ void multiply_blocks(const Dot *dot) {
   if (loop.head)
     continue_if(em, loop, compare(em, LLVMIntSLT, blocks.row, dot->kept_rows));
   Val is_tall = tall < blocks.count ? compare(em, LLVMIntSLT, loop.index, const_i64(em, tall)) : NULL;
-  blocks.a = pack_rows(dot, &spare, blocks.row,
-                       choose(em, is_tall, const_i64(em, height), const_i64(em, height - 1)));
+  Val rows = choose(em, is_tall, const_i64(em, height), const_i64(em, height - 1));
+  if (dot->unit)
+    blocks.a = pack_rows(dot, &spare, blocks.row, rows);
+  else
+    find_rows(dot, &spare, blocks.row, rows, blocks.rows_of_a);
   Branch branch = begin_if(em, is_tall);
   multiply_rows(&blocks, height);
   if (is_tall) {

@@ -18,6 +18,7 @@ enum {
   THIN_ROWS = 4, /* with no more rows than this, packing B would cost more than the product */
   MAX_BLOCK_ROWS = 12,
   MAX_BLOCK_VECTORS = 4,
+  MAX_ROW_POINTERS = 6,    /* that the micro-kernel can keep in registers */
   PACKED_ROW_BYTES = 1024, /* the best depth, where the cache has room for it */
   THIN_ROW_BYTES = 16384,
   DOT_COUNTED_DEPTH = 3, /* the argument that deepen.c adds */
@@ -63,6 +64,10 @@ Val words_at(const Dot *dot, int side, Point point);
 
 /* A buffer whose first rows are those rows of A, as words: A's own if it has one, else `spare`, filled. */
 Buffer pack_rows(const Dot *dot, const Buffer *spare, Val first_row, Val rows);
+
+/* The same as an address for each of a block's rows, which is in A's tensor if the row lies there as it is.
+ */
+void find_rows(const Dot *dot, const Buffer *spare, Val first_row, Val rows, Val *addresses);
 
 int64_t panels_bytes(const Dot *dot);
 Val panel_address(const Dot *dot, Val panels, Val k, Val column);

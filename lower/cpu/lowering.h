@@ -171,6 +171,12 @@ void copy_tile(CpuLowering *cpu, const Op *op, const Buffer *into);
 /* The positions of a memory op's window, on that axis of its tensor, that are in bounds. */
 Span window_span(CpuLowering *cpu, const Op *op, int axis);
 Val evaluate_load(CpuLowering *cpu, const Op *op, const Point *point);
+
+/* Whether a tile of rank 2 is a load whose rows are contiguous. If so, locate_row gives where one starts, and
+ * whether its first `length` elements are in bounds. */
+bool has_plain_rows(const CpuLowering *cpu, const Op *op);
+Val locate_row(CpuLowering *cpu, const Op *load, Val row, Val length, Val *is_inside);
+
 void lower_store(CpuLowering *cpu, const Op *op);
 void lower_atomic(CpuLowering *cpu, const Op *op);
 

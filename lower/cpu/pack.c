@@ -55,6 +55,43 @@ Buffer pack_rows(const Dot *dot, const Buffer *spare, Val first_row, Val rows) {
   return *spare;
 }
 
+static bool reads_rows_in_place(const Dot *dot) {
+  const Op *a = arg(dot->op, 0);
+  return !placement(dot->cpu, a)->stored && a->type.element == dot->packed && !dot->flips_a &&
+         dot->block_rows <= MAX_ROW_POINTERS && has_plain_rows(dot->cpu, a);
+}
+
+static Val row_address(CpuLowering *cpu, const Buffer *buffer, Val row) {
+  return buffer_address(cpu, buffer, (Val[KILN_MAX_RANK]){row, const_i64(cpu->em, 0)});
+}
+
+void find_rows(const Dot *dot, const Buffer *spare, Val first_row, Val rows, Val *addresses) {
+  CpuLowering *cpu = dot->cpu;
+  Emitter *em = cpu->em;
+  if (!reads_rows_in_place(dot)) {
+    Buffer packed = pack_rows(dot, spare, first_row, rows);
+    for (int i = 0; i < dot->block_rows; i++)
+      addresses[i] = row_address(cpu, &packed, const_i64(em, i));
+    return;
+  }
+  LLVMTypeRef pointer = pointer_type(em, 0);
+  Val table = new_variable(em, LLVMArrayType2(pointer, (uint64_t)dot->block_rows)), is_inside;
+  Nest nest =
+      begin_nest(cpu, (Type){KILN_NO_TYPE, 1, {dot->block_rows}}, -1, 1, (Span[]){{const_i64(em, 0), rows}});
+  Val row = binary(em, LLVMAdd, first_row, nest.point.at[0]);
+  Val in_place = locate_row(cpu, arg(dot->op, 0), row, dot->kept_depth, &is_inside);
+  Buffer copy = *spare;
+  copy.base = row_address(cpu, spare, nest.point.at[0]);
+  store_aligned(em, choose(em, is_inside, in_place, copy.base), advance(em, pointer, table, nest.point.at[0]),
+                8);
+  Branch is_on_edge = begin_if(em, LLVMBuildNot(em->builder, likely(em, is_inside), ""));
+  pack_rows(dot, &copy, row, const_i64(em, 1));
+  end_if(em, is_on_edge);
+  end_nest(cpu, &nest);
+  for (int i = 0; i < dot->block_rows; i++)
+    addresses[i] = load_aligned(em, pointer, advance(em, pointer, table, const_i64(em, i)), 8);
+}
+
 /* In words. The extra line keeps the panels' rows out of each other's cache sets. */
 static int64_t panel_size(const Dot *dot) {
   return round_up((int64_t)(dot->words + dot->flips_a) * panel_width(dot) + 1,
