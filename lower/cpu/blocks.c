@@ -11,6 +11,7 @@ typedef struct Blocks {
   const Dot *dot;
   int count; /* of blocks of rows, which differ in height by one at most */
   Panels panels;
+  Destination destination;
   Lookahead ahead[2], output;
   Val number, row; /* of the current block */
   Val rows_of_a[MAX_BLOCK_ROWS];
@@ -101,8 +102,7 @@ static void fetch_along(const Dot *dot, const Fetches *fetches, Val k, int steps
 
 static void micro_kernel(const Blocks *blocks, Val column, int rows, int vectors) {
   const Dot *dot = blocks->dot;
-  CpuLowering *cpu = dot->cpu;
-  Emitter *em = cpu->em;
+  Emitter *em = dot->cpu->em;
   LLVMTypeRef scalar = element_type(em, dot->word), vector = lanes_type(scalar, dot->lanes);
   Val sums[MAX_BLOCK_ROWS][MAX_BLOCK_VECTORS];
   for (int i = 0; i < rows; i++) {
@@ -141,7 +141,8 @@ static void micro_kernel(const Blocks *blocks, Val column, int rows, int vectors
   for (int i = 0; i < rows; i++) {
     for (int j = 0; j < vectors; j++) {
       Point point = block_point(blocks, column, i, j);
-      write_buffer(cpu, &dot->result, &point, get_variable(em, sums[i][j]));
+      store_aligned(em, get_variable(em, sums[i][j]), destination_address(dot, blocks->destination, &point),
+                    bytes_of(dot->op->type.element));
     }
   }
 }
@@ -155,8 +156,8 @@ static void unit_kernel(const Blocks *blocks, Val column) {
   Point sums[4];
   for (int tile = 0; tile < 4; tile++) {
     sums[tile] = block_point(blocks, column, tile / 2 * SIDE, tile % 2);
-    dot->unit->move(em, tile, buffer_address(cpu, &dot->start, sums[tile].at), dot->start.strides[0] * WORD,
-                    TILE_STREAM);
+    dot->unit->move(em, tile, buffer_address(cpu, &dot->start, sums[tile].at),
+                    const_i64(em, dot->start.strides[0] * WORD), TILE_STREAM);
   }
   Fetches fetches = plan_fetches(blocks, column);
   Loop k = begin_range(em, const_i64(em, 0), kept_words(dot), SIDE);
@@ -166,18 +167,18 @@ static void unit_kernel(const Blocks *blocks, Val column) {
     if (j == 0)
       dot->unit->move(em, FIRST_A + i,
                       buffer_address(cpu, &blocks->a, (Val[KILN_MAX_RANK]){const_i64(em, i * SIDE), k.index}),
-                      blocks->a.strides[0] * WORD, TILE_LOAD);
+                      const_i64(em, blocks->a.strides[0] * WORD), TILE_LOAD);
     if (i == 0)
       dot->unit->move(
           em, FIRST_B + j,
           panel_address(dot, blocks->panels.address, k.index, binary_by(em, LLVMAdd, column, j * SIDE)),
-          panel_width(dot) * WORD, TILE_STREAM);
+          const_i64(em, panel_width(dot) * WORD), TILE_STREAM);
     dot->unit->multiply(em, dot->packed, tile, FIRST_A + i, FIRST_B + j);
   }
   end_loop(em, k);
   for (int tile = 0; tile < 4; tile++)
-    dot->unit->move(em, tile, buffer_address(cpu, &dot->result, sums[tile].at), dot->result.strides[0] * WORD,
-                    TILE_STORE);
+    dot->unit->move(em, tile, destination_address(dot, blocks->destination, &sums[tile]),
+                    blocks->destination.row_bytes, TILE_STORE);
 }
 
 static void multiply_rows(const Blocks *blocks, int rows) {
@@ -209,6 +210,7 @@ void multiply_blocks(const Dot *dot) {
   Blocks blocks = {.dot = dot, .count = (int)ceil_div(dot->rows, height), .panels = find_panels(dot)};
   for (int side = 0; side < 2; side++)
     blocks.ahead[side] = look_ahead_of(dot, side);
+  blocks.destination = find_destination(dot);
   blocks.output = look_ahead(cpu, known_keeper(cpu, dot->op));
   int tall = dot->rows - blocks.count * (height - 1);
   if (dot->unit)

@@ -11,7 +11,7 @@ typedef enum TileMove { TILE_LOAD, TILE_STREAM /* a load that is not worth cachi
 typedef struct CpuMatrixUnit {
   void (*begin)(Emitter *em);
   void (*end)(Emitter *em);
-  void (*move)(Emitter *em, int tile, Val address, int64_t row_bytes, TileMove move);
+  void (*move)(Emitter *em, int tile, Val address, Val row_bytes, TileMove move);
   void (*multiply)(Emitter *em, kiln_type element, int sums, int a, int b);
 } CpuMatrixUnit;
 

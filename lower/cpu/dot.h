@@ -85,6 +85,16 @@ typedef struct Panels {
 /* B as panels, which are packed now unless an earlier program left the same ones. */
 Panels find_panels(const Dot *dot);
 
+/* direct.c */
+
+/* Where the micro-kernels leave their sums. */
+typedef struct Destination {
+  Val first, row_bytes;
+} Destination;
+
+Destination find_destination(const Dot *dot);
+Val destination_address(const Dot *dot, Destination destination, const Point *point);
+
 /* blocks.c and thin.c */
 void multiply_blocks(const Dot *dot);
 void multiply_thin(const Dot *blocked);

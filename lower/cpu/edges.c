@@ -69,7 +69,7 @@ void plan_edges(CpuLowering *cpu) {
   find_keepers(cpu->keepers, &function->body);
 }
 
-static bool is_known_at(const CpuLowering *cpu, const Op *scalar, const Op *op) {
+bool is_known_at(const CpuLowering *cpu, const Op *scalar, const Op *op) {
   return placement(cpu, scalar)->position < placement(cpu, op)->position &&
          ir_is_within(op->block, scalar->block) &&
          (scalar->code != OP_RESULT || placement(cpu, scalar->owner)->end < placement(cpu, op)->position);

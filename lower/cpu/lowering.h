@@ -62,8 +62,8 @@ typedef struct CpuLowering {
   LLVMBasicBlockRef prologue; /* runs first, once the slots are loaded */
   Effects effects;            /* of the whole kernel */
   Placement *placements;      /* by op id */
-  Val *variables;             /* by op id: of the scalars that control flow carries */
-  const Op **keepers;         /* by op id; see edges.c */
+  Val *variables;     /* by op id: of the scalars that control flow carries; of a store, whether it is done */
+  const Op **keepers; /* by op id; see edges.c */
   LIST(Region) regions;
   int64_t scratch_bytes;
   int64_t shelf_bytes_left; /* see reuse.c */
@@ -78,6 +78,11 @@ static inline Placement *placement(const CpuLowering *cpu, const Op *op) {
 static inline Val scalar_of(const CpuLowering *cpu, const Op *op) {
   return cpu->em->scalars[op->id];
 }
+
+/* program.c */
+
+/* A variable that is 0 when a program starts. */
+Val new_program_variable(CpuLowering *cpu, kiln_type element);
 
 /* deepen.c */
 void deepen_dots(CpuLowering *cpu);
@@ -172,10 +177,10 @@ void copy_tile(CpuLowering *cpu, const Op *op, const Buffer *into);
 Span window_span(CpuLowering *cpu, const Op *op, int axis);
 Val evaluate_load(CpuLowering *cpu, const Op *op, const Point *point);
 
-/* Whether a tile of rank 2 is a load whose rows are contiguous. If so, locate_row gives where one starts, and
- * whether its first `length` elements are in bounds. */
+/* Whether a tile of rank 2 is a load or a store whose rows are contiguous. If so, locate_row gives where one
+ * starts, and whether its first `length` elements are in bounds. */
 bool has_plain_rows(const CpuLowering *cpu, const Op *op);
-Val locate_row(CpuLowering *cpu, const Op *load, Val row, Val length, Val *is_inside);
+Val locate_row(CpuLowering *cpu, const Op *op, Val row, Val length, Val *is_inside);
 
 void lower_store(CpuLowering *cpu, const Op *op);
 void lower_atomic(CpuLowering *cpu, const Op *op);
@@ -210,6 +215,8 @@ typedef struct Lookahead {
 const Op *first_load(const CpuLowering *cpu, const Op *tile);
 Lookahead look_ahead(CpuLowering *cpu, const Op *load);
 
+Val is_last_trip(CpuLowering *cpu, const Op *loop);
+
 void prefetch(CpuLowering *cpu, Val address);
 
 /* Fetches a point's lanes from that row of the tile at `first`. */
@@ -225,6 +232,9 @@ void prefetch_at(CpuLowering *cpu, const Op *host, const Point *point);
 
 /* edges.c */
 void plan_edges(CpuLowering *cpu);
+
+/* Whether a scalar has been computed by the time that `op` runs. */
+bool is_known_at(const CpuLowering *cpu, const Op *scalar, const Op *op);
 
 /* The one store that all of a tile ends in, if its position and its loop's index are known at the tile's op;
  * else NULL. */

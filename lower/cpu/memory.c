@@ -149,14 +149,15 @@ Val evaluate_load(CpuLowering *cpu, const Op *op, const Point *point) {
 }
 
 bool has_plain_rows(const CpuLowering *cpu, const Op *op) {
-  int unit = op->code == OP_LOAD ? access_facts(cpu->em->function, op)->unit_axis : -1;
+  int unit =
+      op->code == OP_LOAD || op->code == OP_STORE ? access_facts(cpu->em->function, op)->unit_axis : -1;
   return unit >= 0 && op->access.window_axis[unit] == 1 && op->type.shape[1] > 1;
 }
 
-Val locate_row(CpuLowering *cpu, const Op *load, Val row, Val length, Val *is_inside) {
+Val locate_row(CpuLowering *cpu, const Op *op, Val row, Val length, Val *is_inside) {
   Emitter *em = cpu->em;
-  Address address = locate(cpu, load, &(Point){{row, const_i64(em, 0)}, 1, 2, NULL}, false);
-  Val limit = scalar_of(cpu, access_limit(load, address.axis));
+  Address address = locate(cpu, op, &(Point){{row, const_i64(em, 0)}, 1, 2, NULL}, false);
+  Val limit = scalar_of(cpu, access_limit(op, address.axis));
   Val starts = binary_by(em, LLVMAdd, binary(em, LLVMSub, limit, length), 1);
   *is_inside = both(em, address.inside,
                     compare(em, LLVMIntULT, address.position, signed_max(em, starts, const_i64(em, 0))));

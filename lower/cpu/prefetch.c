@@ -42,6 +42,10 @@ static Future foresee(CpuLowering *cpu, const Op *loop) {
                   LLVMBuildNot(em->builder, has_trip, "")};
 }
 
+Val is_last_trip(CpuLowering *cpu, const Op *loop) {
+  return foresee(cpu, loop).is_last_trip;
+}
+
 /* A scalar as it will be then. */
 static Val stepped(CpuLowering *cpu, const Op *op, const Future *future, int *budget) {
   if (op == future->index || (op->code == OP_PID && op->axis == 0))

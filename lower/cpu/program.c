@@ -97,6 +97,17 @@ static void lower_print(CpuLowering *cpu, const Op *op) {
   end_nest(cpu, &nest);
 }
 
+/* A dot may have done the store already; see direct.c. */
+static void lower_store_unless_done(CpuLowering *cpu, const Op *op) {
+  Emitter *em = cpu->em;
+  Val is_done = cpu->variables[op->id];
+  Branch branch = begin_if(em, is_done ? LLVMBuildNot(em->builder, get_variable(em, is_done), "") : NULL);
+  lower_store(cpu, op);
+  end_if(em, branch);
+  if (is_done)
+    set_variable(em, is_done, const_element(em, KILN_BOOL, false));
+}
+
 static void lower_op(CpuLowering *cpu, const Op *op) {
   Val *scalar = &cpu->em->scalars[op->id];
   if (is_flow(op)) {
@@ -106,7 +117,7 @@ static void lower_op(CpuLowering *cpu, const Op *op) {
   } else if (op->code == OP_DOT) {
     lower_dot(cpu, op);
   } else if (op->code == OP_STORE) {
-    lower_store(cpu, op);
+    lower_store_unless_done(cpu, op);
   } else if (is_atomic(op->code)) {
     lower_atomic(cpu, op);
   } else if (op->code == OP_PRINT) {
@@ -125,6 +136,16 @@ static void lower_op(CpuLowering *cpu, const Op *op) {
 static void lower_block(CpuLowering *cpu, const Block *block) {
   FOR_EACH_OP (op, block)
     lower_op(cpu, op);
+}
+
+Val new_program_variable(CpuLowering *cpu, kiln_type element) {
+  Emitter *em = cpu->em;
+  LLVMBasicBlockRef here = LLVMGetInsertBlock(em->builder);
+  Val variable = new_variable(em, element_type(em, element));
+  LLVMPositionBuilderBefore(em->builder, LLVMGetBasicBlockTerminator(cpu->prologue));
+  set_variable(em, variable, const_element(em, element, 0));
+  LLVMPositionBuilderAtEnd(em->builder, here);
+  return variable;
 }
 
 static void begin_entry(CpuLowering *cpu, const char *symbol) {

@@ -59,19 +59,16 @@ static Val scratch_at(CpuLowering *cpu, int64_t bytes, int first, int last) {
   return advance_bytes(cpu->em, cpu->scratch, const_i64(cpu->em, reserve_scratch(cpu, bytes, first, last)));
 }
 
-/* A counter that starts each program at 0. The count of filled shelves is cleared with it, unless the scratch
- * holds what this launch left there. */
-static Val new_visit_counter(CpuLowering *cpu, Val filled) {
+/* A program starts with no shelf filled, unless the scratch holds what this launch left there. */
+static void clear_on_entry(CpuLowering *cpu, Val filled) {
   Emitter *em = cpu->em;
   LLVMBasicBlockRef here = LLVMGetInsertBlock(em->builder);
-  Val visits = new_variable(em, int_type(em, 64)), zero = const_i64(em, 0);
+  Val zero = const_i64(em, 0);
   LLVMPositionBuilderBefore(em->builder, LLVMGetBasicBlockTerminator(cpu->prologue));
-  set_variable(em, visits, zero);
   Val address = advance_bytes(em, cpu->scratch, filled);
   Val continues = compare(em, LLVMIntNE, cpu->arguments.slots[SLOT_CONTINUES], zero);
   store_aligned(em, choose(em, continues, load_aligned(em, int_type(em, 64), address, 8), zero), address, 8);
   LLVMPositionBuilderAtEnd(em->builder, here);
-  return visits;
 }
 
 /* Visits past the last shelf all share that one, as do all visits when no other program could gain. */
@@ -81,7 +78,8 @@ static Panels shelve(const Dot *dot, const Label *label, int64_t shelves) {
   LLVMTypeRef i64 = int_type(em, 64);
   Val filled_offset = const_i64(em, reserve_scratch(cpu, 8 * (1 + shelves * label->count), 0, INT32_MAX));
   Val first = scratch_at(cpu, shelves * panels_bytes(dot), 0, INT32_MAX);
-  Val visits = new_visit_counter(cpu, filled_offset),
+  clear_on_entry(cpu, filled_offset);
+  Val visits = new_program_variable(cpu, KILN_I64),
       filled_at = advance_bytes(em, cpu->scratch, filled_offset);
   Val has_neighbours = compare(em, LLVMIntSGT, cpu->arguments.slots[SLOT_PROGRAMS], const_i64(em, 1));
   Val shelf = signed_min(em, get_variable(em, visits),

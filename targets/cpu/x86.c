@@ -63,12 +63,11 @@ static void release_tiles(Emitter *em) {
   call_intrinsic(em, "llvm.x86.tilerelease", 0, NULL, 0, NULL);
 }
 
-static void move_tile(Emitter *em, int tile, Val address, int64_t row_bytes, TileMove move) {
+static void move_tile(Emitter *em, int tile, Val address, Val row_bytes, TileMove move) {
   static const char *const names[] = {[TILE_LOAD] = "llvm.x86.tileloadd64",
                                       [TILE_STREAM] = "llvm.x86.tileloaddt164",
                                       [TILE_STORE] = "llvm.x86.tilestored64"};
-  call_intrinsic(em, names[move], 0, NULL, 3,
-                 (Val[]){tile_number(em, tile), address, const_i64(em, row_bytes)});
+  call_intrinsic(em, names[move], 0, NULL, 3, (Val[]){tile_number(em, tile), address, row_bytes});
 }
 
 static void multiply_tiles(Emitter *em, kiln_type element, int sums, int a, int b) {
