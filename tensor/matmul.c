@@ -63,7 +63,7 @@ static kiln_tensor *by_vectors_along_n(OpCall *op, const void *product) {
 /* How many shares of K would keep the device busy. */
 static int64_t part_count(const OpCall *op, const Product *p) {
   int64_t tiles = p->batch[0] * p->batch[1] * ceil_div(p->m, PART_SIDE) * ceil_div(p->n, PART_SIDE);
-  return min64((op->is_gpu ? 128 : 96) / tiles, p->k / LEAST_PART_DEPTH);
+  return min64((op->is_gpu ? 128 : 96) / max64(tiles, 1), p->k / LEAST_PART_DEPTH);
 }
 
 static kiln_tensor *by_parts(OpCall *op, const void *context) {

@@ -121,6 +121,18 @@ static void growing_requests_leave_no_hoard(void) {
   release_all();
 }
 
+/* With a chunk of 6 MiB for each, these would take 384. */
+static void middling_blocks_share_chunks(void) {
+  kiln_client *client = new_client((kiln_client_options){0});
+  kiln_handle *handles[64];
+  for (int i = 0; i < COUNT_OF(handles); i++)
+    handles[i] = empty(client, 4 * MIB + MIB / 4);
+  CHECK(usage_of(client).reserved < 352 * MIB);
+  for (int i = 0; i < COUNT_OF(handles); i++)
+    kiln_handle_release(handles[i]);
+  release_all();
+}
+
 static void adds_four_numbers(kiln_client *client) {
   kiln_handle *sum = zeros(client, 4);
   CHECK_OK(
@@ -174,4 +186,4 @@ TESTS(memory_tests, TEST(transfers_keep_to_their_range), TEST(a_handle_with_one_
       TEST(a_steady_loop_asks_the_device_for_nothing), TEST(blocks_never_share_bytes_and_merge_again),
       TEST(a_trim_gives_back_what_is_idle), TEST(growing_requests_leave_no_hoard),
       TEST(running_out_leaves_the_client_usable), TEST(the_pool_trims_before_it_passes_its_cap),
-      TEST(copies_cross_devices));
+      TEST(middling_blocks_share_chunks), TEST(copies_cross_devices));
