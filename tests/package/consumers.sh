@@ -43,10 +43,12 @@ uses_tree() {
 
   quietly "$prefix/bin/kiln-run" add.kiln -D N=100 --check
   quietly "$prefix/bin/irdump" add.kiln --target sm_90a --emit asm
-  quietly "$prefix/bin/kiln-conformance" --help
+  quietly "$prefix/bin/kiln-conformance" --level quick layouts/
   quietly ldd "$prefix/bin/kiln-run"
   grep -qF "libkiln.so.1 => $prefix/" log || fail "$1: the tools use another tree's library"
   [[ ${KILN_SHARED_LLVM:-} == ON ]] || ! grep libLLVM log || fail "$1: the library needs LLVM"
+  quietly nm --dynamic --defined-only --just-symbols "$libraries/libkiln.so"
+  ! grep -v '^kiln_' log || fail "$1: the library exports other names"
   echo "ok      $1: tools"
 }
 
@@ -58,7 +60,7 @@ uses_python() {
 import kiln, numpy as np
 x, z = np.array([1, 2, 3], "f4"), np.empty(3, "f4")
 kiln.load("add.kiln").add(x, 10 * x, z)
-print(*z.astype(int))'
+print(*kiln.astype(kiln.asarray(z), kiln.int32).tolist())'
 }
 
 if [[ $build ]]; then
