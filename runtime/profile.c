@@ -3,8 +3,6 @@
 #include "base/clock.h"
 #include "runtime/client.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,13 +11,6 @@ enum {
   MAX_PENDING = 1024,   /* launches whose marks have not been read; reading them waits for the device */
   MAX_EVENTS = 1 << 20, /* in a trace; the timings go on after that */
 };
-
-typedef struct Event {
-  Activity activity;
-  const char *kernel, *choice;
-  int thread;            /* 0 for the device */
-  double start, seconds; /* from the start of the profile */
-} Event;
 
 /* The device's lock guards the lists. Only the channel's work touches the rest. */
 struct Profile {
@@ -178,45 +169,6 @@ kiln_status kiln_client_start_profile(kiln_client *client) {
 
 /* Reporting */
 
-static void write_json_text(FILE *file, const char *text) {
-  fputc('"', file);
-  for (const unsigned char *at = (const unsigned char *)text; *at; at++)
-    fprintf(file, *at < ' ' || *at == '"' || *at == '\\' ? "\\u%04x" : "%c", *at);
-  fputc('"', file);
-}
-
-/* In microseconds, with a point whatever the locale. */
-static void write_json_time(FILE *file, const char *key, double seconds) {
-  long long nanoseconds = seconds > 0 ? (long long)(seconds * 1e9) : 0;
-  fprintf(file, ",\"%s\":%lld.%03lld", key, nanoseconds / 1000, nanoseconds % 1000);
-}
-
-/* Chrome's trace event format. */
-static kiln_status write_trace(const Profile *profile, const char *device_name, const char *path) {
-  static const char *const categories[] = {"launch", "compile", "tune"};
-  FILE *file = fopen(path, "we");
-  if (!file)
-    return fail(KILN_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
-  fputs("{\"traceEvents\":[\n{\"ph\":\"M\",\"pid\":1,\"tid\":0,\"name\":\"thread_name\",\"args\":{\"name\":",
-        file);
-  write_json_text(file, device_name);
-  fputs("}}", file);
-  for (int i = 0; i < profile->events.count; i++) {
-    const Event *event = &profile->events.items[i];
-    fprintf(file, ",\n{\"ph\":\"X\",\"pid\":1,\"tid\":%d,\"cat\":\"%s\",\"name\":", event->thread,
-            categories[event->activity]);
-    write_json_text(file, event->kernel);
-    write_json_time(file, "ts", event->start);
-    write_json_time(file, "dur", event->seconds);
-    fputs(",\"args\":{\"choice\":", file);
-    write_json_text(file, event->choice);
-    fputs("}}", file);
-  }
-  fputs("\n]}\n", file);
-  return ferror(file) | fclose(file) ? fail(KILN_ERROR_IO, "cannot write %s: %s", path, strerror(errno))
-                                     : KILN_OK;
-}
-
 static int longest_first(const void *left, const void *right) {
   double a = ((const kiln_timing *)left)->seconds;
   double b = ((const kiln_timing *)right)->seconds;
@@ -285,7 +237,8 @@ kiln_status kiln_client_stop_profile(kiln_client *client, const char *trace_path
   Stop stop = {.device = client->device};
   kiln_status status = client_call(client, stop_profile, &stop);
   if (status == KILN_OK && trace_path)
-    status = write_trace(stop.profile, client->device->facts.name, trace_path);
+    status = trace_write(stop.profile->events.items, stop.profile->events.count, client->device->facts.name,
+                         trace_path);
   if (status == KILN_OK)
     status = copy_timings(stop.profile, timings, count);
   if (stop.profile && (status == KILN_ERROR_IO || status == KILN_ERROR_MEMORY))

@@ -3,10 +3,9 @@
 #define KILN_RUNTIME_PROFILE_H
 
 #include "runtime/executable.h"
+#include "runtime/trace.h"
 
 typedef struct Profile Profile;
-
-typedef enum Activity { ACTIVITY_LAUNCH, ACTIVITY_COMPILE, ACTIVITY_TUNE } Activity;
 
 /* For a channel's work: runs the launch, between marks if its device is being profiled. */
 kiln_status launch_and_profile(const Launch *launch);
