@@ -111,6 +111,8 @@ class Draw(random.Random):
             for k, n in zip(kinds, shape, strict=True)
         ]
         theirs = self.values([stored[axis] for axis in order], dtype, low, high)
+        if "repeated" in kinds and dtype.is_floating_point:
+            theirs = (theirs * 32).round() / 32  # equal terms round alike, so let their sums be exact
         ours = kiln.from_dlpack(theirs, device=self.backend)
         back = [order.index(axis) for axis in range(rank)]
         key = tuple(

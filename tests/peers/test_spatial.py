@@ -147,6 +147,14 @@ def test_adaptive_avg_pool(draw, rank):
     draw.check(kiln.adaptive_avg_pool_backward(grad, x.ours), expected)
 
 
+def interpolate(x, *arguments, mode, **options):
+    """PyTorch picks the nearest input in float32, but for some of its float64 kernels on the CPU."""
+    if mode != "nearest":
+        return functional.interpolate(x, *arguments, mode=mode, **options)
+    positions = torch.arange(x[0, 0].numel(), dtype=torch.float32).reshape(1, 1, *x.shape[2:])
+    return x.flatten(2)[:, :, functional.interpolate(positions, *arguments, **options)[0, 0].long()]
+
+
 @pytest.mark.parametrize(
     ("mode", "rank"),
     [
@@ -162,9 +170,9 @@ def test_adaptive_avg_pool(draw, rank):
 def test_interpolate(draw, mode, rank):
     x, sizes = image(draw, draw.size(5, 1), [1] * rank), per_axis(draw, rank, 1, [200, 40, 12][rank - 1])
     options = {"mode": mode, "align_corners": None if mode == "nearest" else draw.flag()}
-    draw.compare(kiln.interpolate, functional.interpolate, x, sizes, **options, scale=2)
+    draw.compare(kiln.interpolate, interpolate, x, sizes, **options, scale=2)
     factor = draw.choice([1.3, 2, 3])
     scaling = {"scale_factor": factor, "recompute_scale_factor": factor == 1.3}
-    draw.compare(kiln.interpolate, functional.interpolate, x, **scaling, **options, scale=2)
-    grad, expected = draw.gradients(lambda leaf: functional.interpolate(leaf, sizes, **options), x)
+    draw.compare(kiln.interpolate, interpolate, x, **scaling, **options, scale=2)
+    grad, expected = draw.gradients(lambda leaf: interpolate(leaf, sizes, **options), x)
     draw.check(kiln.interpolate_backward(grad, x.ours, **options), expected)
