@@ -1,8 +1,8 @@
 /* The parts of the matrix product.
  *
- * B is packed whole into panels a few vectors wide, each contiguous along K. Then, for each block of a few
- * rows, those rows of A are packed, where they stay in the first-level cache while every panel streams past
- * them. Packing evaluates the operands, so loads, casts and whatever else produces them are fused into it.
+ * B is packed whole into panels a few vectors wide, each contiguous along K. Then each block of a few rows of
+ * A, packed if it has to be, stays in the first-level cache while every panel streams past
+ * it. Packing evaluates the operands, so loads, casts and whatever else produces them are fused into it.
  *
  * What is packed is words. A word is one element in the type of the sums, or, where the machine multiplies
  * narrow elements itself, two or four neighbours along K.

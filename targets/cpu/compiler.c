@@ -4,6 +4,7 @@
 #include "ir/estimate.h"
 #include "lower/cpu/cpu.h"
 #include "lower/llvm_text.h"
+#include "targets/cpu/grid.h"
 #include "targets/cpu/x86.h"
 
 #include <llvm-c/TargetMachine.h>
@@ -87,8 +88,6 @@ typedef struct CpuCompiler {
   CpuMachine machine;
 } CpuCompiler;
 
-enum { TEAM_CYCLES = 5000 }; /* to start and join OpenMP's threads */
-
 static int propose(const Compiler *compiler, const Function *function, const int64_t *slots,
                    Proposal *proposals) {
   Workload work = ir_estimate(function, slots);
@@ -97,7 +96,7 @@ static int propose(const Compiler *compiler, const Function *function, const int
                      ? ceil(each)
                      : (each + ceil(each)) / 2; /* edge tiles end early */
   double cycles = waves * cpu_program_cycles(&((const CpuCompiler *)compiler)->machine, &work);
-  proposals[0] = (Proposal){.cost = cycles + (work.programs > 1 ? TEAM_CYCLES : 0)};
+  proposals[0] = (Proposal){.cost = cycles + (work.programs > 1 ? CYCLES_PER_THREAD : 0)};
   return 1;
 }
 

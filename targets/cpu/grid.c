@@ -14,8 +14,7 @@
 #include <sys/mman.h>
 
 enum {
-  CYCLES_PER_THREAD = 16000, /* less work than this does not pay for waking a thread */
-  CYCLES_PER_CHUNK = 4000,   /* nor this for an atomic operation */
+  CYCLES_PER_CHUNK = 4000, /* less work than this does not pay for an atomic operation */
   CHUNKS_PER_SHARE = 64,
   SHARE_BYTES = 128, /* two cache lines, since processors fetch them in pairs */
   BUSY_BYTES = 4 << 20,

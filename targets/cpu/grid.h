@@ -4,6 +4,8 @@
 
 #include <kiln/server.h>
 
+enum { CYCLES_PER_THREAD = 16000 }; /* less work than this does not pay for waking a thread */
+
 typedef struct CpuKernel {
   kiln_program *entry;
   int slot_count, first_slot, program_work; /* as in kiln_code */
