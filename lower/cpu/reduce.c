@@ -76,6 +76,36 @@ static void reduce_along_lanes(CpuLowering *cpu, const Op *op, const Buffer *res
   end_nest(cpu, &rows);
 }
 
+static bool scans_lanes(const Op *op) {
+  return op->code == OP_SCAN && ir_plain_combiner(op) != OP_COUNT &&
+         vector_axis(arg(op, 0)->type) == op->axis;
+}
+
+/* Each lane takes in the one before it, then the two before those, and so on, and last the earlier vectors'.
+ */
+static void scan_along_lanes(CpuLowering *cpu, const Op *op, const Buffer *result) {
+  Emitter *em = cpu->em;
+  Type type = arg(op, 0)->type;
+  Opcode combiner = ir_plain_combiner(op);
+  int lanes = vector_lanes(cpu, type.shape[op->axis]), picks[16];
+  Val identity = const_element(em, type.element, ir_identity(combiner, type.element));
+  Val earlier = new_variable_with(em, identity);
+  Nest nest = begin_nest(cpu, type, op->axis, lanes, NULL);
+  Val values = splat(em, evaluate(cpu, arg(op, 0), &nest.point), lanes);
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    for (int lane = 0; lane < lanes; lane++)
+      picks[lane] = lanes + lane - distance;
+    values = combine(cpu, combiner, type.element,
+                     shuffle(em, splat(em, identity, lanes), values, lanes, picks), values);
+  }
+  Val is_first = compare(em, LLVMIntEQ, nest.point.at[op->axis], const_i64(em, 0));
+  values =
+      combine(cpu, combiner, type.element, choose(em, is_first, identity, get_variable(em, earlier)), values);
+  set_variable(em, earlier, extract(em, values, lanes - 1));
+  write_buffer(cpu, result, &nest.point, values);
+  end_nest(cpu, &nest);
+}
+
 /* In order along the axis, with what has been combined so far kept in the results. The lanes take different
  * lines of the tile, if those lie side by side. */
 static void combine_in_order(CpuLowering *cpu, const Op *op, const Buffer *results) {
@@ -110,6 +140,8 @@ void lower_reduce_or_scan(CpuLowering *cpu, const Op *op) {
     results[i] = allocate_buffer(cpu, op->results.items[i]);
   if (reduces_lanes(op))
     reduce_along_lanes(cpu, op, results);
+  else if (scans_lanes(op))
+    scan_along_lanes(cpu, op, results);
   else
     combine_in_order(cpu, op, results);
   for (int i = 0; i < op->results.count; i++)
