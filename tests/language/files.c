@@ -31,7 +31,7 @@ static int check_kernels(KernelCheck *check, const char *path, const char *text)
   return count;
 }
 
-#define X(symbol) extern const char symbol[];
+#define X(symbol) extern const char symbol[]; /* NOLINT(bugprone-macro-parentheses) */
 TENSOR_TEXTS
 #undef X
 
