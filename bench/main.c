@@ -103,6 +103,15 @@ static void give_peers_their_best(void) {
   setenv("KMP_BLOCKTIME", "10", 0); /* LLVM's OpenMP spins for 200 ms, which every turn would wait out */
 }
 
+/* If Kiln is held to AVX2, so are the peers. */
+static void hold_peers_to_target(void) {
+  const char *target = getenv("KILN_CPU_TARGET");
+  if (target && strcmp(target, "x86-64-v3") == 0) {
+    setenv("ONEDNN_MAX_CPU_ISA", "AVX2", 1);
+    setenv("OPENBLAS_CORETYPE", "Haswell", 1);
+  }
+}
+
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
   (void)status, (void)kind, (void)place;
   return remove(path);
@@ -155,6 +164,7 @@ static bool run_jobs(const Plan *plan) {
   if (row == MAP_FAILED)
     die("out of memory");
   give_peers_their_best();
+  hold_peers_to_target();
   Report report = {.is_json = plan->is_json};
   run_job(plan, &(Job){.measure = identify_device}, row);
   if (row->error[0])
