@@ -23,13 +23,14 @@ static atomic_long ops_left, graphs, wrong_graphs;
 static kiln_tensor *tally;
 static pthread_mutex_t tally_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* The old tally goes under the lock, or chance would decide which kernels its chain needs. */
 static void count_graph(void) {
   kiln_tensor *one = kiln_scalar_int(1);
   pthread_mutex_lock(&tally_lock);
   kiln_tensor *old = tally;
   tally = kiln_add(old, one);
-  pthread_mutex_unlock(&tally_lock);
   kiln_tensor_release(old);
+  pthread_mutex_unlock(&tally_lock);
   kiln_tensor_release(one);
 }
 
@@ -101,7 +102,6 @@ static void a_million_ops_leave_memory_flat(void) {
     right_outcomes[i] = run_graph(backends[0], FIRST_SEED + (uint64_t)i, options);
   tally = kiln_from_host(backends[0], &(int64_t){0}, NULL, 0, KILN_I64);
 
-  footprint_after(WARM_OPS); /* the first reading of the tally changes what its later ops compile to */
   Footprint before = footprint_after(WARM_OPS), after = footprint_after(OPS);
   printf("%ld graphs; the heap went from %ld to %ld KiB, the peak resident size from %ld to %ld KiB, and the "
          "pool from %zu to %zu KiB\n",
@@ -125,5 +125,6 @@ static void a_million_ops_leave_memory_flat(void) {
 int main(int argc, char **argv) {
   static const Test tests[] = {TEST(a_million_ops_leave_memory_flat)};
   setenv("KILN_TUNING", "off", 1);
+  setenv("KILN_CHANNEL", "mutex", 1); /* the direct one is for a single thread */
   return test_main_on_device(argc, argv, tests, COUNT_OF(tests));
 }
