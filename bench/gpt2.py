@@ -152,9 +152,7 @@ def main() -> None:
         if not options.model:
             options.model = folder / "model"
             gpt2_torch.save_random_model(options.model)
-        print(
-            f"GPT-2 on {options.device}: a prefill of {options.prompt} tokens, then {options.steps} one by one"
-        )
+        print(f"GPT-2 on {options.device}: a prefill of {options.prompt} tokens, then {options.steps} singly")
         for type_name in options.type or ["f32" if options.device == "cpu" else "bf16"]:
             measure(options, type_name, folder)
 
