@@ -24,6 +24,8 @@ enum {
   MERGE_STEPS = 16,
   GROUP = 32,
   LEAST_SAVING = 4, /* top-k drops groups if that shortens its rows at least so many times */
+  BATCH = 1 << 24,  /* elements that are sorted at a time, since each takes up to 40 bytes of scratch */
+  MAX_BATCHES = 256,
 };
 
 static kiln_tensor *keys_of(OpCall *op, kiln_tensor *x, bool descending) {
@@ -102,12 +104,36 @@ kiln_tensor *sort_order(OpCall *op, kiln_tensor *x, int axis, int64_t k, bool de
   return kiln_transpose(kiln_reshape(order, shape.shape, shape.rank), axis, -1);
 }
 
+/* x's elements in order along the axis, or else their positions. */
+static kiln_tensor *sorted(OpCall *op, kiln_tensor *x, int axis, bool descending, bool gives_values) {
+  kiln_tensor *order = sort_order(op, x, axis, x->layout.shape[axis], descending);
+  return gives_values ? kiln_take_along_axis(x, order, axis) : kiln_astype(order, op->int_type);
+}
+
+/* The same with bounded scratch, for batches that are cut along the longest other axis. */
+static kiln_tensor *sorted_in_batches(OpCall *op, kiln_tensor *x, int axis, bool descending,
+                                      bool gives_values) {
+  Strided lines = resized(x->layout, axis, 1);
+  int across = 0;
+  for (int i = 1; i < lines.rank; i++)
+    if (lines.shape[i] > lines.shape[across])
+      across = i;
+  int64_t size = lines.shape[across];
+  if (size == 1 || size_of(x) <= BATCH)
+    return sorted(op, x, axis, descending, gives_values);
+  kiln_tensor *y = op_empty(op, x->layout.shape, x->layout.rank, gives_values ? x->type : op->int_type);
+  int64_t step = max64(BATCH / (size_of(x) / size), ceil_div(size, MAX_BATCHES));
+  for (int64_t start = 0; start < size && op_ok(op); start += step)
+    op_store(op, kiln_slice(y, across, start, start + step, 1),
+             sorted(op, kiln_slice(x, across, start, start + step, 1), axis, descending, gives_values));
+  return y;
+}
+
 kiln_tensor *kiln_sort(kiln_tensor *x, int axis, bool descending) {
   OpCall op;
   if (!op_begin(&op, "sort", TENSORS(x), NO_TENSORS) || !op_axis(&op, &axis, x->layout.rank))
     return op_end(&op, NULL);
-  return op_end(&op,
-                kiln_take_along_axis(x, sort_order(&op, x, axis, x->layout.shape[axis], descending), axis));
+  return op_end(&op, sorted_in_batches(&op, x, axis, descending, true));
 }
 
 kiln_tensor *kiln_argsort(kiln_tensor *x, int axis, bool descending) {
@@ -115,7 +141,7 @@ kiln_tensor *kiln_argsort(kiln_tensor *x, int axis, bool descending) {
   if (!op_begin(&op, "argsort", TENSORS(x), NO_TENSORS) || !op_axis(&op, &axis, x->layout.rank) ||
       !check_positions_fit(&op, x->layout.shape[axis]))
     return op_end(&op, NULL);
-  return op_end(&op, kiln_astype(sort_order(&op, x, axis, x->layout.shape[axis], descending), op.int_type));
+  return op_end(&op, sorted_in_batches(&op, x, axis, descending, false));
 }
 
 static bool check_count(OpCall *op, int64_t k, int64_t size) {

@@ -188,6 +188,27 @@ static void large_topk(Trial *t) {
   check_equal(t, values, answer(t, KILN_U8, SHAPE(3), VALUES(9, 7, 0)));
 }
 
+/* Every row is zeros but the last, which lies past 2^31. */
+static void large_sort(Trial *t) {
+  int64_t rows = (INT64_C(1) << 27) + 3;
+  kiln_tensor *last = given(t, KILN_U8, SHAPE(1, 3), VALUES(9, 4, 7))->tensor;
+  kiln_tensor *y =
+      kiln_sort(kiln_pad(last, KILN_SHAPE(2, 11, rows - 1, 0), KILN_PAD_CONSTANT, NULL), 1, false);
+  check_equal(t, kiln_slice(kiln_slice(y, 0, -2, rows, 1), 1, -4, 16, 1),
+              answer(t, KILN_U8, SHAPE(2, 4), VALUES(0, 0, 0, 0, 0, 4, 7, 9)));
+}
+
+/* More columns than are sorted at a time, and not a multiple of that. */
+static void large_argsort(Trial *t) {
+  int64_t columns = (INT64_C(1) << 21) + 5;
+  kiln_tensor *starts = kiln_expand_dims(kiln_arange(t->backend, 0, 16, 1, KILN_I32), 1);
+  kiln_tensor *shifts = kiln_arange(t->backend, 0, (double)columns, 1, KILN_I32),
+              *count = kiln_scalar_int(16);
+  kiln_tensor *order = kiln_argsort(kiln_remainder(kiln_add(starts, shifts), count), 0, false);
+  kiln_tensor *is_right = kiln_equal(order, kiln_remainder(kiln_subtract(starts, shifts), count));
+  check_element(t, kiln_sum(is_right, KILN_ALL_AXES, true), AT(0, 0), 16 * (double)columns);
+}
+
 static void large_sum(Trial *t) {
   int64_t size = (INT64_C(1) << 31) + (INT64_C(1) << 24);
   kiln_tensor *ones = kiln_broadcast_to(given(t, KILN_BF16, SCALAR, VALUES(1))->tensor, &size, 1);
@@ -205,6 +226,8 @@ const Case ordering_cases[] = {
     {"sort/short rows", sort, ALL_TYPES, CROSSED, PROBLEM(1, 0, 37, 11)},
     {"sort/columns", sort, ALL_TYPES, CROSSED, PROBLEM(1, 0, 2, 1300, 3)},
     {"sort/extremes", extremes, ALL_TYPES, PLAIN},
+    {"sort/large", large_sort, TYPE(U8), LARGE},
+    {"argsort/large", large_argsort, TYPE(I32), LARGE},
     {"topk/vocabulary", topk, ALL_TYPES, CROSSED, PROBLEM(1, 50, 2, 50257)},
     {"topk/columns", topk, ALL_TYPES, CROSSED, PROBLEM(0, 40, 900, 3)},
     {"topk/lengths", lengths, TYPE(I32), PLAIN},
