@@ -7,6 +7,7 @@
 
 extern const char indexing_text[];
 static OpKernel position = {.text = indexing_text, .name = "position"};
+static OpKernel flat_position = {.text = indexing_text, .name = "flat_position"};
 static OpKernel take_slices = {.text = indexing_text, .name = "take_slices", .is_untimed = true};
 static OpKernel take_elements = {.text = indexing_text, .name = "take_elements", .is_untimed = true};
 static OpKernel add_elements = {.text = indexing_text, .name = "add_elements", .is_untimed = true};
@@ -17,6 +18,7 @@ static OpKernel coordinate = {.text = indexing_text, .name = "coordinate"};
 
 enum {
   LEAST_SLICE = 16,  /* for shorter slices, sorting the indices costs more than atomics do */
+  SPARSE = 256,      /* sorting an index costs less than widening so many elements does */
   MASK_BLOCK = 1024, /* elements that one program of nonzero takes */
 };
 
@@ -101,10 +103,29 @@ kiln_tensor *kiln_take_along_axis(kiln_tensor *x, kiln_tensor *indices, int axis
                             view_along(broadcast_like(indices, &shape), along), &shape, along));
 }
 
+/* Adds the slices of `values` to those of x, which it sees as `whole`, at a list of i64 positions. */
+static kiln_tensor *add_in_order(OpCall *op, kiln_tensor *x, Along whole, kiln_tensor *positions,
+                                 kiln_tensor *values) {
+  kiln_tensor *order = sort_order(op, positions, 0, size_of(positions), false), *y = op_copy(op, x);
+  op_launch(op, &(OpLaunch){&add_slices, x->type, TENSORS(values, positions, order, view_along(y, whole)),
+                            .inlined = 1 << 0});
+  return y;
+}
+
 /* The operands are viewed along the axis. Atomics take only 32 or 64 bits, so a narrower x is widened for the
- * sums, which also keeps them from rounding at each step. */
-static kiln_tensor *add_atomically(OpCall *op, kiln_tensor *x, int axis, kiln_tensor *indices,
-                                   kiln_tensor *values) {
+ * sums, which also keeps them from rounding at each step; unless the values are few enough to sort. */
+static kiln_tensor *add_each(OpCall *op, kiln_tensor *x, int axis, kiln_tensor *indices,
+                             kiln_tensor *values) {
+  int64_t count = size_of(values);
+  if (bytes_of(x->type) < 4 && count < size_of(x) / SPARSE) {
+    Along whole = along_axis(&x->layout, axis);
+    kiln_tensor *lines = op_positions(op, KILN_SHAPE(whole.outer, 1, whole.inner));
+    kiln_tensor *positions =
+        op_map(op, &flat_position, KILN_I64,
+               TENSORS(indices, lines, kiln_scalar_int(whole.size), kiln_scalar_int(whole.inner)));
+    return add_in_order(op, x, (Along){1, size_of(x), 1}, kiln_reshape(positions, &count, 1),
+                        view_along(values, (Along){1, count, 1}));
+  }
   kiln_type sums = bytes_of(x->type) >= 4 ? x->type : is_float(x->type) ? KILN_F32 : KILN_I32;
   kiln_tensor *y = op_copy(op, op_cast(op, x, sums));
   AlongTile tile = tile_along(along_axis(&values->layout, 1));
@@ -123,9 +144,8 @@ kiln_tensor *kiln_scatter_add(kiln_tensor *x, kiln_tensor *indices, kiln_tensor 
       !elements_shape(&op, &x->layout, &indices->layout, axis, false, &shape))
     return op_end(&op, NULL);
   Along along = along_axis(&shape, axis);
-  return op_end(&op,
-                add_atomically(&op, x, axis, view_along(broadcast_like(indices, &shape), along),
-                               view_along(broadcast_like(op_cast(&op, values, x->type), &shape), along)));
+  return op_end(&op, add_each(&op, x, axis, view_along(broadcast_like(indices, &shape), along),
+                              view_along(broadcast_like(op_cast(&op, values, x->type), &shape), along)));
 }
 
 kiln_tensor *kiln_index_add(kiln_tensor *x, kiln_tensor *indices, kiln_tensor *values, int axis) {
@@ -139,14 +159,11 @@ kiln_tensor *kiln_index_add(kiln_tensor *x, kiln_tensor *indices, kiln_tensor *v
   values = view_along(broadcast_like(op_cast(&op, values, x->type), &shape), along);
   if (along.inner < LEAST_SLICE) {
     indices = broadcast_like(kiln_reshape(indices, KILN_SHAPE(along.size, 1)), &values->layout);
-    return op_end(&op, add_atomically(&op, x, axis, indices, values));
+    return op_end(&op, add_each(&op, x, axis, indices, values));
   }
   kiln_tensor *positions = op_map(
       &op, &position, KILN_I64, TENSORS(kiln_reshape(indices, &along.size, 1), kiln_scalar_int(whole.size)));
-  kiln_tensor *order = sort_order(&op, positions, 0, along.size, false), *y = op_copy(&op, x);
-  op_launch(&op, &(OpLaunch){&add_slices, x->type, TENSORS(values, positions, order, view_along(y, whole)),
-                             .inlined = 1 << 0});
-  return op_end(&op, y);
+  return op_end(&op, add_in_order(&op, x, whole, positions, values));
 }
 
 kiln_tensor *kiln_embedding(kiln_tensor *weight, kiln_tensor *indices) {

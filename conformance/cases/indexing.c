@@ -11,6 +11,7 @@ typedef struct Problem {
 static const Problem last_axis = {{2, {3, 90}}, 1, 1100, KILN_I64};
 static const Problem short_slices = {{3, {5, 7, 3}}, 1, 20, KILN_I8};
 static const Problem long_slices = {{3, {2, 9, 300}}, 1, 14, KILN_I32};
+static const Problem few_indices = {{3, {2, 1600, 3}}, 1, 6, KILN_I16};
 static const Problem unsigned_indices = {{2, {40, 33}}, 0, 70, KILN_U16};
 
 static Array *problem_input(Trial *t) {
@@ -200,6 +201,28 @@ static void large(Trial *t) {
   check_element(t, kiln_nonzero(flat), AT(127, 0), (double)last);
 }
 
+static void scatter_at_ends(Trial *t) {
+  int64_t size = *(const int64_t *)t->data;
+  double end = (double)size;
+  kiln_tensor *indices = given(t, KILN_I64, SHAPE(2, 3), VALUES(0, end, 0, -1, end - 3, end - 1))->tensor;
+  kiln_tensor *values = given(t, KILN_U8, SHAPE(2, 3), VALUES(1, 2, 4, 8, 16, 32))->tensor;
+  kiln_scope_begin();
+  kiln_tensor *zeros = kiln_zeros(t->backend, KILN_SHAPE(2, size), KILN_U8);
+  kiln_tensor *y = kiln_scope_end(kiln_scatter_add(zeros, indices, values, 1));
+  check_equal(t, kiln_slice(y, 1, 0, 1, 1), answer(t, KILN_U8, SHAPE(2, 1), VALUES(5, 0)));
+  check_equal(t, kiln_slice(y, 1, -3, size, 1), answer(t, KILN_U8, SHAPE(2, 3), VALUES(0, 0, 0, 16, 0, 40)));
+}
+
+/* All but the last three indices are out of range. */
+static void many_indices(Trial *t) {
+  kiln_tensor *last = given(t, KILN_I8, SHAPE(3), VALUES(2, 0, -1))->tensor;
+  kiln_tensor *indices =
+      kiln_pad(last, KILN_SHAPE(INT64_C(1) << 31, 0), KILN_PAD_CONSTANT, kiln_scalar_int(3));
+  kiln_tensor *x = given(t, KILN_F32, SHAPE(3), VALUES(10, 20, 30))->tensor;
+  check_equal(t, kiln_scatter_add(x, indices, kiln_scalar(1), 0),
+              answer(t, KILN_F32, SHAPE(3), VALUES(11, 20, 32)));
+}
+
 const Case indexing_cases[] = {
     {"take/last axis", take, ALL_TYPES, CROSSED, &last_axis},
     {"take/short slices", take, ALL_TYPES, CROSSED, &short_slices},
@@ -218,6 +241,10 @@ const Case indexing_cases[] = {
     {"scatter_add/last axis", scatter_add, NUMBERS, CROSSED, &last_axis},
     {"scatter_add/short slices", scatter_add, NUMBERS, CROSSED, &short_slices},
     {"scatter_add/long slices", scatter_add, NUMBERS, CROSSED, &long_slices},
+    {"scatter_add/few indices", scatter_add, TYPE(I8) | TYPE(U16) | TYPE(BF16), CROSSED, &few_indices},
+    {"scatter_add/ends", scatter_at_ends, TYPE(U8), PLAIN, &(const int64_t){5000}},
+    {"scatter_add/large", scatter_at_ends, TYPE(U8), LARGE, &(const int64_t){(INT64_C(1) << 30) + 8}},
+    {"scatter_add/many indices", many_indices, TYPE(F32), LARGE},
     {"embedding", embedding, FLOATS},
     {"nonzero", nonzero, ALL_TYPES},
     {"nonzero/answers", nonzero_answers, TYPE(F32), PLAIN},
