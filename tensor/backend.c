@@ -6,7 +6,56 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Fork waits for every op in progress, or the child would inherit a lock that nobody holds. The devices' own
+ * handler is older, so it runs once these ops have let go of them. */
+static struct {
+  pthread_mutex_t lock;
+  pthread_once_t once;
+  kiln_backend *first;
+} backends = {.lock = PTHREAD_MUTEX_INITIALIZER, .once = PTHREAD_ONCE_INIT};
+
+static void before_fork(void) {
+  pthread_mutex_lock(&backends.lock);
+  for (kiln_backend *backend = backends.first; backend; backend = backend->next)
+    pthread_mutex_lock(&backend->lock);
+}
+
+static void after_fork_in_parent(void) {
+  for (kiln_backend *backend = backends.first; backend; backend = backend->next)
+    pthread_mutex_unlock(&backend->lock);
+  pthread_mutex_unlock(&backends.lock);
+}
+
+/* A recursive lock knows its owner by an id that the child's thread does not have. */
+static void after_fork_in_child(void) {
+  for (kiln_backend *backend = backends.first; backend; backend = backend->next)
+    backend->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  pthread_mutex_unlock(&backends.lock);
+}
+
+static void watch_forks(void) {
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static void add_backend(kiln_backend *backend) {
+  pthread_once(&backends.once, watch_forks);
+  pthread_mutex_lock(&backends.lock);
+  backend->next = backends.first;
+  backends.first = backend;
+  pthread_mutex_unlock(&backends.lock);
+}
+
+static void remove_backend(kiln_backend *backend) {
+  pthread_mutex_lock(&backends.lock);
+  kiln_backend **link = &backends.first;
+  while (*link != backend)
+    link = &(*link)->next;
+  *link = backend->next;
+  pthread_mutex_unlock(&backends.lock);
+}
+
 static void destroy(kiln_backend *backend) {
+  remove_backend(backend);
   for (int set = 0; set < PLAN_SETS; set++)
     for (int way = 0; way < PLAN_WAYS; way++)
       kiln_kernel_release(backend->cached_plans[set][way].kernel);
@@ -58,6 +107,7 @@ kiln_status kiln_backend_create(kiln_client *client, const kiln_backend_options 
   created->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
   created->references = 1;
   created->fuses = true;
+  add_backend(created);
   kiln_status status = set_up(client, options, created);
   if (status == KILN_OK)
     *backend = created;

@@ -24,6 +24,8 @@ struct kiln_backend {
   bool is_gpu;
   kiln_handle *blank; /* stands behind virtual and empty tensors */
 
+  kiln_backend *next; /* in the list of all backends, which has a lock of its own */
+
   pthread_mutex_t lock; /* of the rest, and of all its terms; recursive, since ops call ops */
   int lock_depth;
   long references;
