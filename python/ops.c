@@ -144,9 +144,10 @@ static bool take_argument(Call *call, char letter, PyObject *object, Argument *a
   case 'l': return take_integer(call, object, INT64_MAX, &arg->integer);
   case 'b': return (arg->integer = PyObject_IsTrue(object)) >= 0;
   case 'y':
-    return PyLong_Check(object) && !PyLong_CheckExact(object)
-               ? take_integer(call, object, KILN_F64, &arg->integer)
-               : refuse(call, "a type such as kiln.float32", object);
+    if (PyLong_Check(object) && !PyLong_CheckExact(object))
+      return take_integer(call, object, KILN_F64, &arg->integer);
+    PyErr_Format(PyExc_TypeError, "%s() takes a type such as kiln.float32, not %R", call->name, object);
+    return false;
   case 'f':
     arg->real = PyFloat_AsDouble(object);
     return !PyErr_Occurred() || (PyErr_ExceptionMatches(PyExc_TypeError) && refuse(call, "a number", object));

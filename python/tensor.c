@@ -49,9 +49,11 @@ kiln_tensor *operand_from_object(PyObject *object, const char *function, PyObjec
   bool is_array =
       !PyLong_Check(object) && !PyFloat_Check(object) && PyObject_HasAttrString(object, "__dlpack__");
   kiln_number number;
-  if (!is_array && number_from_object(object, function, &number))
-    return kiln_scalar_number(number);
-  if (is_array || PyErr_ExceptionMatches(PyExc_TypeError))
+  if (!is_array && number_from_object(object, function, &number)) {
+    if (number.type != KILN_F64 || !PyLong_Check(object))
+      return kiln_scalar_number(number);
+    PyErr_Format(PyExc_OverflowError, "%s: %R does not fit 64 bits; convert it with float", function, object);
+  } else if (is_array || PyErr_ExceptionMatches(PyExc_TypeError))
     PyErr_Format(PyExc_TypeError, "%s() takes a kiln.Tensor or a number, not %R%s", function, Py_TYPE(object),
                  is_array || PyList_Check(object) ? "; convert it with kiln.asarray" : "");
   return NULL;

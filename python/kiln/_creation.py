@@ -4,11 +4,13 @@
 the backend's float type, or its type for the kind of the numbers given.
 """
 
+from numbers import Integral
 from typing import Any
 
 from . import _export, _kiln, _numbers
 from ._backend import DLPACK_CUDA, DLPACK_ROCM, Backend, backend_at, default_backend, dlpack_device
 from ._dtypes import DType
+from ._errors import ArgumentError
 from ._kiln import ops
 from ._tensor import Integers, Operand, Tensor
 
@@ -43,6 +45,8 @@ def from_dlpack(x: object, /, *, device: _Device = None, copy: bool | None = Non
 
 def _shareable(array: Any) -> Any:
     """DLPack cannot describe a NumPy array that is unaligned or has another byte order."""
+    if array.dtype.name not in DType.__members__:
+        raise ArgumentError(f"asarray: Kiln has no type for NumPy's {array.dtype}")
     return (
         array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))
     )
@@ -65,6 +69,14 @@ def _make(op: Any, device: _Device, dtype: DType | None, *arguments: object) -> 
     backend = default_backend(device)
     tensor: Tensor = op(backend, *arguments, backend.float_type if dtype is None else dtype)
     return tensor
+
+
+def _check_exact(name: str, dtype: DType | None, *bounds: float) -> None:
+    """The bounds reach the library as f64, which would round these."""
+    if isinstance(dtype, DType) and not dtype.is_floating_point:
+        for bound in bounds:
+            if abs(int(bound) if isinstance(bound, Integral) else 0) > 2**53:
+                raise ArgumentError(f"{name}: for an integer type, {bound} must be within 2^53 of 0")
 
 
 def empty(shape: Integers, *, dtype: DType | None = None, device: _Device = None) -> Tensor:
@@ -98,14 +110,18 @@ def arange(
     dtype: DType | None = None,
     device: _Device = None,
 ) -> Tensor:
-    bounds = (0, start, step) if stop is None else (start, stop, step)
-    return _make(ops.arange, device, dtype or _numbers.type_for(bounds, default_backend(device)), *bounds)
+    given = (0, start, step) if stop is None else (start, stop, step)
+    bounds = tuple(bound.item() if hasattr(bound, "item") else bound for bound in given)
+    dtype = dtype or _numbers.type_for(bounds, default_backend(device))
+    _check_exact("arange", dtype, *bounds)
+    return _make(ops.arange, device, dtype, *bounds)
 
 
 def uniform(
     shape: Integers, low: float = 0, high: float = 1, *, dtype: DType | None = None, device: _Device = None
 ) -> Tensor:
     """Random numbers, at least `low` and less than `high`. The type may be an integer's."""
+    _check_exact("uniform", dtype, low, high)
     return _make(ops.uniform, device, dtype, shape, low, high)
 
 

@@ -20,9 +20,10 @@ _NESTS = list, tuple, range
 def type_for(numbers: tuple[Any, ...], backend: Backend) -> DType:
     """The backend's type of the widest kind among them."""
     kinds = set(map(type, numbers))
-    if kinds and all(kind.__name__ in ("bool", "bool_") for kind in kinds):  # NumPy's is no subclass
+    bools = {kind for kind in kinds if kind.__name__ in ("bool", "bool_")}  # NumPy's is no subclass
+    if kinds and kinds == bools:
         return backend.bool_type
-    is_whole = kinds and all(issubclass(kind, Integral) for kind in kinds)
+    is_whole = kinds and all(issubclass(kind, Integral) for kind in kinds - bools)
     return backend.int_type if is_whole else backend.float_type
 
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from itertools import zip_longest
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
@@ -20,13 +21,19 @@ def _is_mask(item: object) -> bool:
     return isinstance(item, TensorBase) and item._type == DType.bool
 
 
+def _is_position(item: object) -> bool:
+    """A tensor of one index, with no axis, counts as an integer, as in PyTorch."""
+    return isinstance(item, TensorBase) and not item.shape and not _is_mask(item)
+
+
 def _axes_taken(item: Any) -> int:
     return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
 
 
 def _convert(item: Any, x: "Tensor") -> Any:
     if isinstance(item, list):
-        item = from_nested(item, x.device, None if item else DType.int64)
+        item = from_nested(item, x.device)
+        return _convert(item if item.size else ops.astype(item, DType.int64), x)
     if isinstance(item, TensorBase):
         if DType(item._type).is_floating_point:
             raise IndexError(f"a tensor of indices holds integers or bools, not {DType(item._type)}")
@@ -69,6 +76,9 @@ def _gather(x: "Tensor", indices: "dict[int, Tensor]") -> "Tensor":
     axes = list(indices)
     if len(axes) == 1:
         return ops.take(x, indices[axes[0]], axes[0])
+    shapes = [index.shape for index in indices.values()]
+    if any(len(set(sizes) - {1}) > 1 for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)):
+        raise IndexError(f"indices of the shapes {shapes} do not broadcast together")
     first = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
     others = [axis for axis in range(x.ndim) if axis not in indices]
     count = math.prod(x.shape[axis] for axis in axes)
@@ -102,10 +112,10 @@ def get(x: "Tensor", key: Key) -> "Tensor":
             positions = ops.nonzero(item)
             indices |= {axis + n: get(positions, (..., n)) for n in range(item.ndim)}
             axis += item.ndim - 1
+        elif _is_position(item):
+            x = ops.take(x, item, axis)
+            continue
         elif isinstance(item, TensorBase):
-            if not item.shape:  # counts as an integer, as in PyTorch
-                x = ops.take(x, item, axis)
-                continue
             indices[axis] = item
         elif item != slice(None):
             x = ops.slice(x, axis, *_range(item, x.shape[axis]))
@@ -116,11 +126,19 @@ def get(x: "Tensor", key: Key) -> "Tensor":
     return _gather(x, indices) if indices else x
 
 
+def _without_leading_ones(value: "Tensor", rank: int) -> "Tensor":
+    while value.ndim > rank and value.shape[0] == 1:
+        value = ops.squeeze(value, 0)
+    return value
+
+
 def assign(x: "Tensor", key: Key, value: "Operand") -> "Tensor":
     """x, with `value` in the part that the key selects."""
-    items = _spell_out(x, key)
+    items: list[Any] = [int(item) if _is_position(item) else item for item in _spell_out(x, key)]
     if items and _is_mask(items[0]) and all(isinstance(i, slice) and i == slice(None) for i in items[1:]):
         _check_mask(items[0], x, 0)
+        if isinstance(value, TensorBase):
+            value = _without_leading_ones(value, len(items) - 1)
         if getattr(value, "ndim", 0) < len(items):
             return ops.masked_fill(x, ops.reshape(items[0], items[0].shape + (1,) * (len(items) - 1)), value)
     if any(isinstance(item, TensorBase) for item in items):
@@ -132,6 +150,8 @@ def assign(x: "Tensor", key: Key, value: "Operand") -> "Tensor":
     for axis, item in enumerate(item for item in items if item is not None):
         ranges += [axis, *_range(item, x.shape[axis])]
         part.append(len(range(x.shape[axis])[item]) if isinstance(item, slice) else 1)
-    if isinstance(value, TensorBase) and not all(isinstance(item, slice) for item in items):
-        value = ops.reshape(ops.broadcast_to(value, get(x, key).shape), part)
+    if isinstance(value, TensorBase):
+        value = _without_leading_ones(value, sum(not isinstance(item, int) for item in items))
+        if not all(isinstance(item, slice) for item in items):
+            value = ops.reshape(ops.broadcast_to(value, get(x, tuple(items)).shape), part)
     return ops.slice_assign(x, ranges, value)

@@ -129,6 +129,9 @@ class Tensor(_kiln.TensorBase):
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[n] for n in range(len(self)))
 
+    def __contains__(self, value: Operand) -> bool:
+        return bool(ops.any(ops.equal(self, value), None, False))
+
     def tolist(self) -> Any:
         """The elements as nested lists of Python's numbers."""
         return _numbers.to_nested(self)
@@ -146,10 +149,15 @@ class Tensor(_kiln.TensorBase):
         return int(self.item())
 
     def __index__(self) -> int:
+        if self.shape:  # or NumPy would take an array of one index for an integer
+            raise TypeError(f"a tensor of shape {self.shape} is no integer")
         return operator.index(self.item())
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         contents = self.tolist() if 0 < self.size <= _MAX_PRINTED else f"shape={self.shape}"

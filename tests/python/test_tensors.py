@@ -3,8 +3,10 @@
 import copy
 import gc
 import inspect
+import multiprocessing
 import operator
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -96,6 +98,7 @@ def test_every_type_goes_in_and_out(on, dtype):
     [
         (True, kiln.bool),
         ([[1, True]], kiln.int64),
+        ([np.True_, 2], kiln.int64),
         ([1, 2.5], kiln.float32),
         ([[], []], kiln.float32),
         (np.float16(1.5), kiln.float16),
@@ -117,6 +120,9 @@ def test_a_tensor_converts_to_a_number_or_text(on):
     assert (float(on([1.5])), int(on(-2.5)), bool(on([[0]])), "abc"[on(1)]) == (1.5, -2, False, "b")
     assert on([2**64 - 1], kiln.uint64).item() == 2**64 - 1
     assert repr(on([1, 2])) == "kiln.Tensor([1, 2], dtype=kiln.int64, device='interp')"
+    assert (f"{on(2 / 3):.2f}", 5 in on(GRID), -5 in on(GRID)) == ("0.67", True, False)
+    assert GRID[on([1])].shape == (1, 3, 4)
+    assert kiln.arange(on(3)).dtype == kiln.int64
     assert "shape=(100,)" in repr(on(range(100)))
     assert [row.tolist() for row in on([[1], [2]])] == [[1], [2]]
     assert np.asarray(on([1, 2]), "f8").tolist() == [1, 2]
@@ -153,7 +159,7 @@ S = np.s_
     [
         *(S[1], S[-1, 2, -4], S[()], S[...], S[None, ..., None, 1], S[np.int8(1)]),
         *(S[:, 1:], S[::-1, ::-2, 2::-1], S[:, 5:], S[:, -9::-1], S[..., 2**70 : -(2**70) : -3], S[:: 2**70]),
-        *(S[[1, -2, 1]], S[:, []], S[[0, 1], [[2], [0]]], S[[0, 1], :, [3, -1]], S[:, [1], [2, 3]]),
+        *(S[[1, -2, 1]], S[:, []], S[[[]]], S[[0, 1], [[2], [0]]], S[[0, 1], :, [3, -1]], S[:, [1], [2, 3]]),
         *(S[MASK.tolist()], S[[True, False], 1:], S[:, [False] * 3]),
     ],
     ids=str,
@@ -164,6 +170,9 @@ def test_subscripts(on, key):
 
 def test_an_index_tensor_of_rank_0_counts_as_an_integer(on):
     assert_same(on(GRID)[on(1), :, [3, 0]], GRID[1][:, [3, 0]])
+    x = on([1, 2, 3])
+    x[kiln.argmax(x)] = 0
+    assert x.tolist() == [1, 2, 0]
 
 
 def test_an_index_tensor_out_of_range_reads_zero(on):
@@ -177,7 +186,10 @@ def test_an_index_tensor_out_of_range_reads_zero(on):
         (S[:, 1], GRID[:, 2] * 2),
         (S[None, ..., ::-2], [1, 2]),
         (S[0, 1, 2], -1),
+        (S[0, 1], GRID[1:, 2:]),
+        (S[:], GRID[None] * 2),
         (MASK.tolist(), 5),
+        (MASK.tolist(), GRID[1, 2:]),
     ],
 )
 def test_assignment_changes_one_object(on, key, value):
@@ -334,6 +346,11 @@ def test_a_kernel_applies_to_tensors(kernels, on):
         ("kiln.reshape(x, (2.0, 12))", TypeError, "takes an integer"),
         ("kiln.concat([x, None])", TypeError, "NoneType"),
         ("kiln.zeros(3, dtype='f4')", TypeError, "such as kiln.float32"),
+        (
+            "kiln.zeros(3, dtype=GRID.dtype.type)",
+            TypeError,
+            "such as kiln.float32, not <class 'numpy.float32'>",
+        ),
         ("kiln.zeros(-1)", kiln.ArgumentError, "zeros"),
         ("kiln.zeros(1, device='abacus')", kiln.DeviceError, "abacus"),
         ("kiln.Tensor()", TypeError, "cannot create"),
@@ -345,6 +362,11 @@ def test_a_kernel_applies_to_tensors(kernels, on):
         ("kiln.asarray([2**70])", OverflowError, "does not fit"),
         ("kiln.asarray(['1'])", TypeError, "number"),
         ("kiln.asarray(GRID * 1j)", kiln.ArgumentError, "complex"),
+        ("kiln.asarray(GRID.astype(object))", kiln.ArgumentError, "no type for NumPy's object"),
+        ("kiln.argmax(x) + 2**64", OverflowError, "add: 18446744073709551616 does not fit"),
+        ("kiln.arange(2**53 - 1, 2**53 + 1)", kiln.ArgumentError, "9007199254740993"),
+        ("kiln.uniform(1, -(2**53) - 1, 0, dtype=kiln.int64)", kiln.ArgumentError, "9007199254740993"),
+        ("x[[0, 1], [0, 1, 2]]", IndexError, r"\(2,\), \(3,\)\] do not broadcast"),
         ("kiln.from_dlpack([1])", TypeError, "__dlpack__"),
         ("bool(x)", kiln.ArgumentError, "not one number"),
         ("x[2]", IndexError, "out of range"),
@@ -380,3 +402,29 @@ def test_threads_share_a_backend(backend):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(64))) == [276 * n + 24 for n in range(64)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_during_an_op_goes_on():
+    x, done = kiln.ones((500, 500), device=kiln.Backend("cpu")), threading.Event()
+
+    def work():
+        assert kiln.sum(x * 2).item() == 500_000
+
+    def keep_busy():
+        while not done.is_set():
+            work()
+
+    work()
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(keep_busy)
+        try:
+            for _ in range(10):
+                child = multiprocessing.get_context("fork").Process(target=work)
+                child.start()
+                child.join(30)
+                child.kill()
+                assert child.exitcode == 0
+        finally:
+            done.set()
+        busy.result()
