@@ -108,7 +108,7 @@ static Val evaluate_concat(CpuLowering *cpu, const Op *op, const Point *point) {
   return choose(em, in_first, first, read_side(cpu, op, 1, *point, LLVMBuildNot(em->builder, in_first, "")));
 }
 
-static Val compute(CpuLowering *cpu, const Op *op, const Point *point) {
+Val compute(CpuLowering *cpu, const Op *op, const Point *point) {
   switch (op->code) {
   case OP_LOAD: return evaluate_load(cpu, op, point);
   case OP_ARANGE: return resize(cpu->em, coordinates(cpu, point, 0), bits_of(op->type.element));
@@ -183,16 +183,6 @@ static void write_filling(const void *context, const Point *point, Val value) {
   write_buffer(filling->cpu, &buffer, point, value);
 }
 
-static void compute_rows_together(CpuLowering *cpu, const Op *op) {
-  int lanes = stream_lanes(cpu, op->type.shape[1], first_load(cpu, op)->type.element);
-  Nest nest = begin_nest(cpu, with_size(op->type, 0, 1), 1, lanes, NULL);
-  for (int row = 0; row < op->type.shape[0]; row++) {
-    nest.point.at[0] = const_i64(cpu->em, row);
-    compute_and_store(cpu, op, &nest.point);
-  }
-  end_nest(cpu, &nest);
-}
-
 void compute_tile(CpuLowering *cpu, const Op *op) {
   if (wants_transposing(cpu, op, false)) {
     visit_transposed(cpu, op->type, placement(cpu, op)->position, const_i64(cpu->em, op->type.shape[0]),
@@ -201,7 +191,7 @@ void compute_tile(CpuLowering *cpu, const Op *op) {
     return;
   }
   if (reads_in_streams(cpu, op)) {
-    compute_rows_together(cpu, op);
+    compute_in_streams(cpu, op);
     return;
   }
   Nest nest = begin_whole_nest(cpu, op->type);

@@ -15,9 +15,7 @@
 /* A vector may read this far before or after a buffer. Those lanes are never used. */
 enum { SCRATCH_MARGIN = 1024, CACHE_LINE = 64 };
 
-/* A core reads memory twice as fast from several places at a time as from one, provided that each place has a
- * load instruction to itself, which steps a line at a time. Its prefetcher needs rows this long to get going.
- */
+/* See streams.c. A core's prefetcher needs rows this long to get going. */
 enum { STREAMS = 8, LONG_ROW_BYTES = 2048 };
 
 /* The most scratch that holds operands for later programs. Each dot may take half of what is left. */
@@ -68,6 +66,8 @@ typedef struct CpuLowering {
   int64_t scratch_bytes;
   int64_t shelf_bytes_left; /* see reuse.c */
   Memo *memos;              /* by op id: its last value in the current innermost loop */
+  Val *inside;              /* while not NULL, loads of windows add whether they are in bounds */
+  bool trusts_windows;      /* that has been checked, for the whole nest */
   int nest;                 /* counts those loops, to tell when a memo is stale */
 } CpuLowering;
 
@@ -162,6 +162,9 @@ void scatter(CpuLowering *cpu, Val addresses, Val mask, Val values, kiln_type el
 /* The elements of a scalar or tile at a point. The result is a scalar if all lanes are the same. */
 Val evaluate(CpuLowering *cpu, const Op *op, const Point *point);
 
+/* The same from its operands, even if it is stored. */
+Val compute(CpuLowering *cpu, const Op *op, const Point *point);
+
 /* A scalar that is loaded, or is the one element of a tile. */
 Val compute_scalar(CpuLowering *cpu, const Op *op);
 
@@ -184,6 +187,22 @@ Val locate_row(CpuLowering *cpu, const Op *op, Val row, Val length, Val *is_insi
 
 void lower_store(CpuLowering *cpu, const Op *op);
 void lower_atomic(CpuLowering *cpu, const Op *op);
+
+/* streams.c */
+
+/* Whether a tile is a few long rows of a tensor, which are best read side by side. */
+bool reads_in_streams(const CpuLowering *cpu, const Op *tile);
+
+/* Whether the windows that `read` loads for a tile are in bounds, from one point to the opposite corner. */
+Val are_loads_inside(CpuLowering *cpu, Val (*read)(CpuLowering *, const Op *, const Point *), const Op *tile,
+                     const Point *first, const Point *last);
+
+/* Emits a loop over streams twice: for when they are in bounds, with a copy of its body for each and no
+ * checks; and for an edge, with one copy. */
+typedef void StreamLoop(const void *context, int copies);
+void read_in_streams(CpuLowering *cpu, Val is_inside, StreamLoop *loop, const void *context, int streams);
+
+void compute_in_streams(CpuLowering *cpu, const Op *tile);
 
 /* transpose.c */
 
@@ -221,9 +240,6 @@ void prefetch(CpuLowering *cpu, Val address);
 
 /* Fetches a point's lanes from that row of the tile at `first`. */
 void prefetch_lanes(CpuLowering *cpu, const Lookahead *ahead, Val first, Val row, const Point *point);
-
-/* Whether a tile is a few long rows of a tensor, which are best read side by side. */
-bool reads_in_streams(const CpuLowering *cpu, const Op *tile);
 
 /* If a stored tile comes from a load, has the busiest later nest of its shape fetch the next one; or else, in
  * a loop, its own. */

@@ -136,7 +136,9 @@ Val evaluate_load(CpuLowering *cpu, const Op *op, const Point *point) {
   Emitter *em = cpu->em;
   Address address = locate(cpu, op, point, false);
   Val whole = is_whole(cpu, op, point, &address, false);
-  if (!whole)
+  if (cpu->inside && !op->access.gather_rank)
+    *cpu->inside = both(em, *cpu->inside, whole);
+  if (!whole || (cpu->trusts_windows && !op->access.gather_rank && !point->count))
     return load_whole(cpu, op, point, &address);
   Val value = new_variable(em, lanes_type(element_type(em, op->type.element), point->lanes));
   Branch branch = begin_if(em, likely(em, whole));

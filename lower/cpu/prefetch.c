@@ -121,13 +121,6 @@ static int fused_work(const CpuLowering *cpu, const Op *op, int *budget) {
   return work;
 }
 
-bool reads_in_streams(const CpuLowering *cpu, const Op *tile) {
-  const Op *load = first_load(cpu, tile);
-  return load && tile->type.rank == 2 && same_shape(load->type, tile->type) &&
-         tile->type.shape[0] >= STREAMS / 2 && tile->type.shape[0] <= STREAMS &&
-         tile->type.shape[1] * bytes_of(load->type.element) >= LONG_ROW_BYTES;
-}
-
 void plan_prefetch(CpuLowering *cpu, const Op *stored) {
   const Op *load = first_load(cpu, stored), *host = NULL, *op = stored->next;
   int most = 0;

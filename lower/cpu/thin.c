@@ -4,18 +4,31 @@
 
 #include "base/bits.h"
 
+/* B's share of some streams: that many of its rows or, if it lies along K, of its columns. */
+typedef struct Streams {
+  const Dot *dot;
+  const Buffer *a;
+  Lookahead ahead;
+  Val first, end;
+  int lanes;
+} Streams;
+
+static bool has_long_rows(const Streams *streams) {
+  return streams->ahead.row_lines * CACHE_LINE >= LONG_ROW_BYTES;
+}
+
 /* Adds multiples of B's rows to the result's. */
-static void add_rows(const Dot *dot, const Buffer *a) {
+static void add_rows(const void *context, int copies) {
+  const Streams *streams = context;
+  const Dot *dot = streams->dot;
   CpuLowering *cpu = dot->cpu;
   Emitter *em = cpu->em;
-  Val zero = const_i64(em, 0);
-  int lanes = stream_lanes(cpu, dot->columns, arg(dot->op, 1)->type.element);
-  Lookahead ahead = look_ahead_of(dot, 1);
-  bool is_long = ahead.now && ahead.axis == 1 && ahead.row_lines * CACHE_LINE >= LONG_ROW_BYTES;
-  int copies = is_long && dot->granule % STREAMS == 0 ? STREAMS : 1;
-  Loop streams = begin_range(em, zero, dot->kept_depth, STREAMS);
-  Val streams_end = signed_min(em, binary_by(em, LLVMAdd, streams.index, STREAMS), dot->kept_depth);
+  Val zero = const_i64(em, 0), factors[STREAMS];
+  int lanes = streams->lanes;
   Loop rows = begin_range(em, zero, dot->kept_rows, 1);
+  for (int i = 0; copies > 1 && i < copies; i++)
+    factors[i] = read_buffer(cpu, streams->a,
+                             &(Point){{rows.index, binary_by(em, LLVMAdd, streams->first, i)}, -1, 1, NULL});
   Nest columns =
       begin_nest(cpu, (Type){KILN_NO_TYPE, 1, {dot->columns}}, 0, lanes, (Span[]){{zero, dot->kept_columns}});
   Point point = {{rows.index, columns.point.at[0]},
@@ -23,34 +36,34 @@ static void add_rows(const Dot *dot, const Buffer *a) {
                  lanes,
                  dot->columns % lanes ? columns.point.count : NULL};
   Val sums = new_variable_with(em, read_buffer(cpu, &dot->result, &point));
-  Loop k = copies > 1 ? (Loop){.index = streams.index} : begin_range(em, streams.index, streams_end, 1);
+  Loop k = copies > 1 ? (Loop){.index = streams->first} : begin_range(em, streams->first, streams->end, 1);
+  if (copies == 1)
+    factors[0] = read_buffer(cpu, streams->a, &(Point){{rows.index, k.index}, -1, 1, NULL});
   for (int i = 0; i < copies; i++) {
     Point in_b = point;
     in_b.at[0] = binary_by(em, LLVMAdd, k.index, i);
-    if (ahead.now && ahead.axis == 1 && !is_long)
-      prefetch_lanes(cpu, &ahead, ahead.now, binary_by(em, LLVMAdd, k.index, STREAMS), &in_b);
-    Val factor = read_buffer(cpu, a, &(Point){{rows.index, in_b.at[0]}, -1, 1, NULL});
+    if (streams->ahead.now && streams->ahead.axis == 1 && !has_long_rows(streams))
+      prefetch_lanes(cpu, &streams->ahead, streams->ahead.now, binary_by(em, LLVMAdd, k.index, STREAMS),
+                     &in_b);
     Val b = words_at(dot, 1, in_b);
-    set_variable(em, sums, multiply_add(dot, factor, b, get_variable(em, sums)));
+    set_variable(em, sums, multiply_add(dot, factors[i], b, get_variable(em, sums)));
   }
   end_loop(em, k);
   write_buffer(cpu, &dot->result, &point, get_variable(em, sums));
   end_nest(cpu, &columns);
   end_loop(em, rows);
-  end_loop(em, streams);
 }
 
 /* For a B that lies along K: each column has a vector of partial sums, whose lanes are added last. */
-static void add_inner_products(const Dot *dot, const Buffer *a) {
+static void add_inner_products(const void *context, int copies) {
+  const Streams *streams = context;
+  const Dot *dot = streams->dot;
   CpuLowering *cpu = dot->cpu;
   Emitter *em = cpu->em;
   Val zero = const_i64(em, 0), partials[STREAMS];
-  int lanes = stream_lanes(cpu, dot->granule, arg(dot->op, 1)->type.element);
-  int kept_lanes = vector_lanes(cpu, lanes);
-  /* A taller tile is thin only on an edge, which is not worth much code. */
-  int copies = dot->rows <= THIN_ROWS && dot->columns % STREAMS == 0 ? STREAMS : 1;
-  Lookahead ahead = look_ahead_of(dot, 1);
-  Loop columns = begin_range(em, zero, dot->kept_columns, copies);
+  int lanes = streams->lanes, kept_lanes = vector_lanes(cpu, lanes);
+  Loop columns =
+      copies > 1 ? (Loop){.index = streams->first} : begin_range(em, streams->first, streams->end, 1);
   Loop rows = begin_range(em, zero, dot->kept_rows, 1);
   for (int i = 0; i < copies; i++)
     partials[i] = new_variable_with(em, splat(em, const_element(em, dot->word, 0), kept_lanes));
@@ -58,12 +71,12 @@ static void add_inner_products(const Dot *dot, const Buffer *a) {
   Nest k =
       begin_nest(cpu, (Type){KILN_NO_TYPE, 1, {dot->depth}}, 0, lanes, (Span[]){{zero, dot->kept_depth}});
   Point in_a = {{rows.index, k.point.at[0]}, 1, lanes, dot->granule % lanes ? k.point.count : NULL};
-  Val factors = read_buffer(cpu, a, &in_a);
+  Val factors = read_buffer(cpu, streams->a, &in_a);
   for (int i = 0; i < copies; i++) {
     Point in_b = {{in_a.at[1], binary_by(em, LLVMAdd, columns.index, i)}, 0, lanes, in_a.count};
-    if (ahead.now && (copies == 1 || ahead.row_lines * CACHE_LINE < LONG_ROW_BYTES))
-      prefetch_lanes(cpu, &ahead, ahead.now, binary_by(em, LLVMAdd, in_b.at[1], STREAMS),
-                     &(Point){{in_b.at[0], in_b.at[0]}, ahead.axis, lanes, NULL});
+    if (streams->ahead.now && copies == 1)
+      prefetch_lanes(cpu, &streams->ahead, streams->ahead.now, binary_by(em, LLVMAdd, in_b.at[1], STREAMS),
+                     &(Point){{in_b.at[0], in_b.at[0]}, streams->ahead.axis, lanes, NULL});
     Val products = binary(em, is_float(dot->word) ? LLVMFMul : LLVMMul, factors, words_at(dot, 1, in_b));
     products = choose(em, active_lanes(cpu, &in_a), products, LLVMConstNull(LLVMTypeOf(products)));
     products = combine_lanes(cpu, OP_ADD, dot->word, products, kept_lanes);
@@ -79,6 +92,33 @@ static void add_inner_products(const Dot *dot, const Buffer *a) {
   }
   end_loop(em, rows);
   end_loop(em, columns);
+}
+
+/* `along` is the axis of B that a stream follows. */
+static void multiply_streams(const Dot *dot, const Buffer *a, int along) {
+  CpuLowering *cpu = dot->cpu;
+  Emitter *em = cpu->em;
+  const Op *b = arg(dot->op, 1);
+  int across = 1 - along, multiples[] = {dot->granule, dot->columns};
+  Val zero = const_i64(em, 0), kept[] = {dot->kept_depth, dot->kept_columns};
+  Streams streams = {dot, a, look_ahead_of(dot, 1),
+                     .lanes = stream_lanes(cpu, multiples[along], b->type.element)};
+  Loop loop = begin_range(em, zero, kept[across], STREAMS);
+  streams.first = loop.index;
+  streams.end = signed_min(em, binary_by(em, LLVMAdd, loop.index, STREAMS), kept[across]);
+  StreamLoop *add = along == 1 ? add_rows : add_inner_products;
+  if (has_long_rows(&streams) && streams.lanes > 1 && multiples[along] % streams.lanes == 0 &&
+      multiples[across] % STREAMS == 0) {
+    Point first = {{zero, zero}, along, streams.lanes, NULL}, last = first;
+    first.at[across] = loop.index;
+    last.at[across] = binary_by(em, LLVMAdd, loop.index, STREAMS - 1);
+    last.at[along] =
+        binary_by(em, LLVMAnd, signed_max(em, binary_by(em, LLVMSub, kept[along], 1), zero), -streams.lanes);
+    read_in_streams(cpu, are_loads_inside(cpu, evaluate, b, &first, &last), add, &streams, STREAMS);
+  } else {
+    add(&streams, 1);
+  }
+  end_loop(em, loop);
 }
 
 void multiply_thin(const Dot *blocked) {
@@ -98,5 +138,5 @@ void multiply_thin(const Dot *blocked) {
     write_buffer(cpu, &dot.result, &nest.point, first_sums(&dot, &nest.point));
     end_nest(cpu, &nest);
   }
-  (dot.granule > 1 && wants_transposing(cpu, arg(dot.op, 1), true) ? add_inner_products : add_rows)(&dot, &a);
+  multiply_streams(&dot, &a, dot.granule > 1 && wants_transposing(cpu, arg(dot.op, 1), true) ? 0 : 1);
 }
