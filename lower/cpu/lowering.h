@@ -244,6 +244,9 @@ void prefetch_lanes(CpuLowering *cpu, const Lookahead *ahead, Val first, Val row
 /* If a stored tile comes from a load, has the busiest later nest of its shape fetch the next one; or else, in
  * a loop, its own. */
 void plan_prefetch(CpuLowering *cpu, const Op *stored);
+
+/* Where the tensors outsize the caches, a store fetches the next tile of the load that is fused into it. */
+void plan_store_prefetch(CpuLowering *cpu, const Op *store);
 void prefetch_at(CpuLowering *cpu, const Op *host, const Point *point);
 
 /* edges.c */

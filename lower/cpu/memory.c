@@ -239,6 +239,7 @@ void lower_store(CpuLowering *cpu, const Op *op) {
   }
   Nest nest = begin_nest(cpu, op->type, along, along < 0 ? 1 : wide_lanes(cpu, op->type.shape[along]), spans);
   const Point *point = &nest.point;
+  plan_store_prefetch(cpu, op);
   prefetch_at(cpu, op, point);
   Val value = splat(em, evaluate(cpu, access_value(op, 0), point), point->lanes);
   Address address = locate(cpu, op, point, true);

@@ -137,6 +137,14 @@ void plan_prefetch(CpuLowering *cpu, const Op *stored) {
     placement(cpu, host ? host : stored)->prefetches = load;
 }
 
+void plan_store_prefetch(CpuLowering *cpu, const Op *store) {
+  const Op *value = access_value(store, 0);
+  const Op *load = value->type.rank && !placement(cpu, value)->stored ? first_load(cpu, value) : NULL;
+  if (load && !placement(cpu, store)->prefetches && same_shape(load->type, store->type) &&
+      access_facts(cpu->em->function, store)->huge)
+    placement(cpu, store)->prefetches = load;
+}
+
 void prefetch_at(CpuLowering *cpu, const Op *host, const Point *point) {
   const Op *load = placement(cpu, host)->prefetches;
   Lookahead ahead = look_ahead(cpu, load);
