@@ -55,5 +55,7 @@ void measure_growth_with_tile(const Settings *settings, const Workload *workload
 }
 
 void measure_growth_with_length(const Settings *settings, const Workload *workload, Row *row) {
-  compare(settings, workload->type, long_source, "STAGES=200", "STAGES=20", row);
+  static const char *const lengths[][2] = {{"STAGES=200", "STAGES=20"}, {"STAGES=50", "STAGES=5"}};
+  const char *const *choices = lengths[settings->is_gpu];
+  compare(settings, workload->type, long_source, choices[0], choices[1], row);
 }

@@ -149,13 +149,11 @@ def first_calls(problem: Problem, device: str) -> Scores:
 
 
 def first_tuned_calls(problem: Problem, device: str) -> Scores:
-    """torch.compile hands a product to PyTorch's library, unless it is asked to tune a kernel of its own."""
-    scores, reference = first_calls(problem, device), problem.reference()
-    for name, mode in [("torch.compile", "default"), ("with max-autotune", "max-autotune-no-cudagraphs")]:
-        torch.compiler.reset()
-        torch.compile(torch.neg)(problem.inputs[0])
-        compiled = torch.compile(problem.formula, mode=mode, dynamic=False)
-        scores[name] = check(problem, partial(compiled, *problem.inputs), reference)
+    """Beside torch.compile's first call, although for a product that only calls PyTorch's library."""
+    scores = first_calls(problem, device)
+    torch.compile(torch.neg)(problem.inputs[0])
+    compiled = torch.compile(problem.formula, dynamic=False)
+    scores["torch.compile"] = check(problem, partial(compiled, *problem.inputs), problem.reference())
     return scores
 
 
