@@ -181,6 +181,22 @@ static void unit_kernel(const Blocks *blocks, Val column) {
                     blocks->destination.row_bytes, TILE_STORE);
 }
 
+/* On an edge, half of a panel may be all that is kept. */
+static void multiply_panel(const Blocks *blocks, Val column, int rows) {
+  const Dot *dot = blocks->dot;
+  Emitter *em = dot->cpu->em;
+  Val middle = binary_by(em, LLVMAdd, column, panel_width(dot) / 2);
+  bool may_halve = dot->block_vectors > 1 && !LLVMIsConstant(dot->kept_columns);
+  Branch branch =
+      begin_if(em, may_halve ? likely(em, compare(em, LLVMIntSLT, middle, dot->kept_columns)) : NULL);
+  micro_kernel(blocks, column, rows, dot->block_vectors);
+  if (may_halve) {
+    begin_else(em, &branch);
+    micro_kernel(blocks, column, rows, dot->block_vectors / 2);
+  }
+  end_if(em, branch);
+}
+
 static void multiply_rows(const Blocks *blocks, int rows) {
   const Dot *dot = blocks->dot;
   Emitter *em = dot->cpu->em;
@@ -192,7 +208,7 @@ static void multiply_rows(const Blocks *blocks, int rows) {
     if (dot->unit)
       unit_kernel(blocks, panel.index);
     else
-      micro_kernel(blocks, panel.index, rows, dot->block_vectors);
+      multiply_panel(blocks, panel.index, rows);
     end_loop(em, panel);
   }
   if (spare) {
