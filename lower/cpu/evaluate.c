@@ -137,10 +137,14 @@ static bool same_point(const Point *a, const Point *b, int rank) {
   return a->axis == b->axis && a->lanes == b->lanes && a->count == b->count;
 }
 
+void remember(CpuLowering *cpu, const Op *op, const Point *point, Val value) {
+  cpu->memos[op->id] = (Memo){cpu->nest, *point, value};
+}
+
 Val evaluate(CpuLowering *cpu, const Op *op, const Point *point) {
   if (op->type.rank == 0)
     return scalar_of(cpu, op);
-  Memo *memo = &cpu->memos[op->id];
+  const Memo *memo = &cpu->memos[op->id];
   if (memo->nest == cpu->nest && same_point(&memo->point, point, op->type.rank))
     return memo->value;
   Val value;
@@ -150,7 +154,7 @@ Val evaluate(CpuLowering *cpu, const Op *op, const Point *point) {
   } else {
     value = compute(cpu, op, point);
   }
-  *memo = (Memo){cpu->nest, *point, value};
+  remember(cpu, op, point, value);
   return value;
 }
 
@@ -188,10 +192,6 @@ void compute_tile(CpuLowering *cpu, const Op *op) {
     visit_transposed(cpu, op->type, placement(cpu, op)->position, const_i64(cpu->em, op->type.shape[0]),
                      const_i64(cpu->em, op->type.shape[1]),
                      &(Transposer){read_filling, write_filling, &(Filling){cpu, op}});
-    return;
-  }
-  if (reads_in_streams(cpu, op)) {
-    compute_in_streams(cpu, op);
     return;
   }
   Nest nest = begin_whole_nest(cpu, op->type);

@@ -15,7 +15,8 @@
 /* A vector may read this far before or after a buffer. Those lanes are never used. */
 enum { SCRATCH_MARGIN = 1024, CACHE_LINE = 64 };
 
-/* See streams.c. A core's prefetcher needs rows this long to get going. */
+/* A core reads memory twice as fast from several places at a time as from one, provided that each such stream
+ * is long, has a load instruction to itself, and steps a line at a time, with little between the loads. */
 enum { STREAMS = 8, LONG_ROW_BYTES = 2048 };
 
 /* The most scratch that holds operands for later programs. Each dot may take half of what is left. */
@@ -66,9 +67,9 @@ typedef struct CpuLowering {
   int64_t scratch_bytes;
   int64_t shelf_bytes_left; /* see reuse.c */
   Memo *memos;              /* by op id: its last value in the current innermost loop */
-  Val *inside;              /* while not NULL, loads of windows add whether they are in bounds */
-  bool trusts_windows;      /* that has been checked, for the whole nest */
   int nest;                 /* counts those loops, to tell when a memo is stale */
+  Val verdict;              /* of the bounds check that is under way, or NULL */
+  bool trusts_windows;      /* such a check has passed, for the whole nest */
 } CpuLowering;
 
 static inline Placement *placement(const CpuLowering *cpu, const Op *op) {
@@ -83,6 +84,12 @@ static inline Val scalar_of(const CpuLowering *cpu, const Op *op) {
 
 /* A variable that is 0 when a program starts. */
 Val new_program_variable(CpuLowering *cpu, kiln_type element);
+
+/* accumulate.c */
+
+/* At the top of a loop, may do this trip together with the next ones. Returns whether the trip is still to do,
+ * or NULL if it always is. */
+Val merge_trips(CpuLowering *cpu, const Op *loop, Loop opened);
 
 /* deepen.c */
 void deepen_dots(CpuLowering *cpu);
@@ -162,7 +169,10 @@ void scatter(CpuLowering *cpu, Val addresses, Val mask, Val values, kiln_type el
 /* The elements of a scalar or tile at a point. The result is a scalar if all lanes are the same. */
 Val evaluate(CpuLowering *cpu, const Op *op, const Point *point);
 
-/* The same from its operands, even if it is stored. */
+/* What evaluate gives for that point from now on, until the nest ends. */
+void remember(CpuLowering *cpu, const Op *op, const Point *point, Val value);
+
+/* An op's elements from its operands, even if it is stored. */
 Val compute(CpuLowering *cpu, const Op *op, const Point *point);
 
 /* A scalar that is loaded, or is the one element of a tile. */
@@ -185,24 +195,14 @@ Val evaluate_load(CpuLowering *cpu, const Op *op, const Point *point);
 bool has_plain_rows(const CpuLowering *cpu, const Op *op);
 Val locate_row(CpuLowering *cpu, const Op *op, Val row, Val length, Val *is_inside);
 
+/* Loads of windows that are evaluated between these two add whether they are in bounds to the verdict, and
+ * their values must not be used. A fused tile's coordinates reach a window by rising or falling steadily, so two
+ * opposite corners decide for all of it. */
+void begin_bounds_check(CpuLowering *cpu);
+Val end_bounds_check(CpuLowering *cpu);
+
 void lower_store(CpuLowering *cpu, const Op *op);
 void lower_atomic(CpuLowering *cpu, const Op *op);
-
-/* streams.c */
-
-/* Whether a tile is a few long rows of a tensor, which are best read side by side. */
-bool reads_in_streams(const CpuLowering *cpu, const Op *tile);
-
-/* Whether the windows that `read` loads for a tile are in bounds, from one point to the opposite corner. */
-Val are_loads_inside(CpuLowering *cpu, Val (*read)(CpuLowering *, const Op *, const Point *), const Op *tile,
-                     const Point *first, const Point *last);
-
-/* Emits a loop over streams twice: for when they are in bounds, with a copy of its body for each and no
- * checks; and for an edge, with one copy. */
-typedef void StreamLoop(const void *context, int copies);
-void read_in_streams(CpuLowering *cpu, Val is_inside, StreamLoop *loop, const void *context, int streams);
-
-void compute_in_streams(CpuLowering *cpu, const Op *tile);
 
 /* transpose.c */
 

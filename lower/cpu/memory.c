@@ -136,8 +136,10 @@ Val evaluate_load(CpuLowering *cpu, const Op *op, const Point *point) {
   Emitter *em = cpu->em;
   Address address = locate(cpu, op, point, false);
   Val whole = is_whole(cpu, op, point, &address, false);
-  if (cpu->inside && !op->access.gather_rank)
-    *cpu->inside = both(em, *cpu->inside, whole);
+  if (cpu->verdict) {
+    cpu->verdict = both(em, cpu->verdict, op->access.gather_rank ? NULL : whole);
+    return splat(em, scalar_of(cpu, access_value(op, 0)), point->lanes);
+  }
   if (!whole || (cpu->trusts_windows && !op->access.gather_rank && !point->count))
     return load_whole(cpu, op, point, &address);
   Val value = new_variable(em, lanes_type(element_type(em, op->type.element), point->lanes));
@@ -148,6 +150,18 @@ Val evaluate_load(CpuLowering *cpu, const Op *op, const Point *point) {
                point->lanes == 1 ? scalar_of(cpu, access_value(op, 0)) : load_edge(cpu, op, point, &address));
   end_if(em, branch);
   return get_variable(em, value);
+}
+
+void begin_bounds_check(CpuLowering *cpu) {
+  cpu->verdict = const_element(cpu->em, KILN_BOOL, true);
+  cpu->nest++;
+}
+
+Val end_bounds_check(CpuLowering *cpu) {
+  Val verdict = cpu->verdict;
+  cpu->verdict = NULL;
+  cpu->nest++;
+  return verdict;
 }
 
 bool has_plain_rows(const CpuLowering *cpu, const Op *op) {

@@ -132,8 +132,7 @@ void plan_prefetch(CpuLowering *cpu, const Op *stored) {
     host = work > most ? op : host;
     most = work > most ? work : most;
   }
-  if (host || (load && stored->block->owner && same_shape(load->type, stored->type) &&
-               !reads_in_streams(cpu, stored)))
+  if (host || (load && stored->block->owner && same_shape(load->type, stored->type)))
     placement(cpu, host ? host : stored)->prefetches = load;
 }
 

@@ -59,7 +59,9 @@ static void lower_loop(CpuLowering *cpu, const Op *op) {
     lower_block(cpu, op->blocks[0]);
     continue_if(em, loop, scalar_of(cpu, op->blocks[0]->yields.items[0]));
   }
+  Branch is_left = begin_if(em, merge_trips(cpu, op, loop));
   lower_branch(cpu, op, loop_body(op));
+  end_if(em, is_left);
   end_loop(em, loop);
 }
 

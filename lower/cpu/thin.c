@@ -18,8 +18,7 @@ static bool has_long_rows(const Streams *streams) {
 }
 
 /* Adds multiples of B's rows to the result's. */
-static void add_rows(const void *context, int copies) {
-  const Streams *streams = context;
+static void add_rows(const Streams *streams, int copies) {
   const Dot *dot = streams->dot;
   CpuLowering *cpu = dot->cpu;
   Emitter *em = cpu->em;
@@ -55,8 +54,7 @@ static void add_rows(const void *context, int copies) {
 }
 
 /* For a B that lies along K: each column has a vector of partial sums, whose lanes are added last. */
-static void add_inner_products(const void *context, int copies) {
-  const Streams *streams = context;
+static void add_inner_products(const Streams *streams, int copies) {
   const Dot *dot = streams->dot;
   CpuLowering *cpu = dot->cpu;
   Emitter *em = cpu->em;
@@ -94,7 +92,8 @@ static void add_inner_products(const void *context, int copies) {
   end_loop(em, columns);
 }
 
-/* `along` is the axis of B that a stream follows. */
+/* `along` is the axis of B that a stream follows. Streams that are in bounds each get a copy of the loop's body,
+ * with no checks; those on an edge share one. */
 static void multiply_streams(const Dot *dot, const Buffer *a, int along) {
   CpuLowering *cpu = dot->cpu;
   Emitter *em = cpu->em;
@@ -106,7 +105,7 @@ static void multiply_streams(const Dot *dot, const Buffer *a, int along) {
   Loop loop = begin_range(em, zero, kept[across], STREAMS);
   streams.first = loop.index;
   streams.end = signed_min(em, binary_by(em, LLVMAdd, loop.index, STREAMS), kept[across]);
-  StreamLoop *add = along == 1 ? add_rows : add_inner_products;
+  void (*add)(const Streams *, int) = along == 1 ? add_rows : add_inner_products;
   if (has_long_rows(&streams) && streams.lanes > 1 && multiples[along] % streams.lanes == 0 &&
       multiples[across] % STREAMS == 0) {
     Point first = {{zero, zero}, along, streams.lanes, NULL}, last = first;
@@ -114,7 +113,16 @@ static void multiply_streams(const Dot *dot, const Buffer *a, int along) {
     last.at[across] = binary_by(em, LLVMAdd, loop.index, STREAMS - 1);
     last.at[along] =
         binary_by(em, LLVMAnd, signed_max(em, binary_by(em, LLVMSub, kept[along], 1), zero), -streams.lanes);
-    read_in_streams(cpu, are_loads_inside(cpu, evaluate, b, &first, &last), add, &streams, STREAMS);
+    begin_bounds_check(cpu);
+    evaluate(cpu, b, &first);
+    evaluate(cpu, b, &last);
+    Branch is_inside = begin_if(em, likely(em, end_bounds_check(cpu)));
+    cpu->trusts_windows = true;
+    add(&streams, STREAMS);
+    cpu->trusts_windows = false;
+    begin_else(em, &is_inside);
+    add(&streams, 1);
+    end_if(em, is_inside);
   } else {
     add(&streams, 1);
   }
