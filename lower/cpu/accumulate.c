@@ -4,7 +4,8 @@
  *
  * Storing the tiles on every trip halves the speed at which a core can read. So one nest does several trips,
  * with each vector staying in its register, and each trip's load as one of the streams. The operations and
- * their order are the same, and so is the rounding. A group of trips that meets an edge is left to the loop. */
+ * their order are the same, and so is the rounding. A group of trips that meets an edge is left to the loop.
+ */
 #include "lower/cpu/lowering.h"
 
 #include "base/bits.h"
@@ -62,7 +63,8 @@ static void take_trip(const Accumulation *a, Val trip, const Point *point, Val *
   CpuLowering *cpu = a->cpu;
   Emitter *em = cpu->em;
   const Block *body = loop_body(a->loop);
-  *loop_index(a) = binary(em, LLVMAdd, a->first_index, binary(em, LLVMMul, trip, scalar_of(cpu, arg(a->loop, 2))));
+  *loop_index(a) =
+      binary(em, LLVMAdd, a->first_index, binary(em, LLVMMul, trip, scalar_of(cpu, arg(a->loop, 2))));
   for (int i = 0; i < body->yields.count; i++)
     remember(cpu, loop_carried(a->loop, i), point, values[i]);
   FOR_EACH_OP (op, body) {

@@ -22,15 +22,21 @@ enum { STREAMS = 8, LONG_ROW_BYTES = 2048 };
 /* The most scratch that holds operands for later programs. Each dot may take half of what is left. */
 enum { SHELF_BYTES = 9 << 20 };
 
+/* Some eighths of each row of the tile that a load will want next. */
+typedef struct Prefetch {
+  const Op *load; /* NULL for nothing */
+  int first, parts;
+} Prefetch;
+
 /* Where an op's value lives. Positions number the ops, and the ends of blocks, in program order. */
 typedef struct Placement {
   int position, end; /* `end` is past the op's blocks */
   int last_read;     /* the last position at which its buffer, or its fused code, is evaluated */
   bool stored;
-  const Op *home;       /* the carried tile whose buffer it takes over, or NULL */
-  int64_t offset;       /* of its buffer */
-  const Op *reducer;    /* the next op, if its nest fills this tile's buffer on the way */
-  const Op *prefetches; /* a load whose next tile its nest fetches, or NULL */
+  const Op *home;    /* the carried tile whose buffer it takes over, or NULL */
+  int64_t offset;    /* of its buffer */
+  const Op *reducer; /* the next op, if its nest fills this tile's buffer on the way */
+  Prefetch prefetch; /* what its nest fetches on the way */
 } Placement;
 
 /* One vector's worth of a tile: `lanes` elements along `axis`, from the coordinates `at`. */
@@ -87,8 +93,8 @@ Val new_program_variable(CpuLowering *cpu, kiln_type element);
 
 /* accumulate.c */
 
-/* At the top of a loop, may do this trip together with the next ones. Returns whether the trip is still to do,
- * or NULL if it always is. */
+/* At the top of a loop, may do this trip together with the next ones. Returns whether the trip is still to
+ * do, or NULL if it always is. */
 Val merge_trips(CpuLowering *cpu, const Op *loop, Loop opened);
 
 /* deepen.c */
@@ -196,8 +202,8 @@ bool has_plain_rows(const CpuLowering *cpu, const Op *op);
 Val locate_row(CpuLowering *cpu, const Op *op, Val row, Val length, Val *is_inside);
 
 /* Loads of windows that are evaluated between these two add whether they are in bounds to the verdict, and
- * their values must not be used. A fused tile's coordinates reach a window by rising or falling steadily, so two
- * opposite corners decide for all of it. */
+ * their values must not be used. A fused tile's coordinates reach a window by rising or falling steadily, so
+ * two opposite corners decide for all of it. */
 void begin_bounds_check(CpuLowering *cpu);
 Val end_bounds_check(CpuLowering *cpu);
 
@@ -238,11 +244,11 @@ Val is_last_trip(CpuLowering *cpu, const Op *loop);
 
 void prefetch(CpuLowering *cpu, Val address);
 
-/* Fetches a point's lanes from that row of the tile at `first`. */
-void prefetch_lanes(CpuLowering *cpu, const Lookahead *ahead, Val first, Val row, const Point *point);
+/* Fetches some elements of that row of the tile at `first`. */
+void prefetch_run(CpuLowering *cpu, const Lookahead *ahead, Val first, Val row, Val start, int count);
 
-/* If a stored tile comes from a load, has the busiest later nest of its shape fetch the next one; or else, in
- * a loop, its own. */
+/* If a stored tile comes from a load, shares out the fetching of the next one among the nests that take the
+ * time, so that memory is busy throughout. */
 void plan_prefetch(CpuLowering *cpu, const Op *stored);
 
 /* Where the tensors outsize the caches, a store fetches the next tile of the load that is fused into it. */

@@ -5,7 +5,7 @@
 
 #include "base/bits.h"
 
-enum { MAX_SEARCHED_OPS = 32 };
+enum { MAX_SEARCHED_OPS = 32, PREFETCH_PARTS = 8 };
 
 const Op *first_load(const CpuLowering *cpu, const Op *tile) {
   for (int depth = 0; depth < MAX_SEARCHED_OPS && tile->code != OP_LOAD; depth++) {
@@ -103,51 +103,72 @@ void prefetch(CpuLowering *cpu, Val address) {
       (Val[]){address, const_i32(em, FOR_READING), const_i32(em, SECOND_LEVEL), const_i32(em, DATA)});
 }
 
-void prefetch_lanes(CpuLowering *cpu, const Lookahead *ahead, Val first, Val row, const Point *point) {
+void prefetch_run(CpuLowering *cpu, const Lookahead *ahead, Val first, Val row, Val start, int count) {
   Emitter *em = cpu->em;
   Val address = advance_bytes(em, first,
                               binary(em, LLVMAdd, binary(em, LLVMMul, row, ahead->row_bytes),
-                                     binary_by(em, LLVMMul, point->at[ahead->axis], ahead->element_bytes)));
-  for (int offset = 0; offset < point->lanes * ahead->element_bytes; offset += CACHE_LINE)
+                                     binary_by(em, LLVMMul, start, ahead->element_bytes)));
+  for (int offset = 0; offset < count * ahead->element_bytes; offset += CACHE_LINE)
     prefetch(cpu, advance_bytes(em, address, const_i64(em, offset)));
 }
 
-/* The operations that a nest does on each element, up to a limit. */
-static int fused_work(const CpuLowering *cpu, const Op *op, int *budget) {
-  int work = op_table[op->code].flags & PRELUDE ? MAX_SEARCHED_OPS / 2 : 1;
-  for (int i = 0; i < op->args.count && --*budget > 0; i++)
-    work += arg(op, i)->type.rank && !placement(cpu, arg(op, i))->stored ? fused_work(cpu, arg(op, i), budget)
-                                                                         : 0;
-  return work;
+static bool fuses_math(const CpuLowering *cpu, const Op *op, int *budget) {
+  bool found = op_table[op->code].flags & PRELUDE;
+  for (int i = 0; !found && i < op->args.count && --*budget > 0; i++)
+    found =
+        arg(op, i)->type.rank && !placement(cpu, arg(op, i))->stored && fuses_math(cpu, arg(op, i), budget);
+  return found;
+}
+
+static bool has_plain_nest(const CpuLowering *cpu, const Op *op) {
+  return op->code == OP_STORE ||
+         (is_fusible(op) && placement(cpu, op)->stored && !wants_transposing(cpu, op, false));
+}
+
+/* Finds the nests over tiles of that shape, from `stored`'s own on: all, or just those with a math function.
+ */
+static int find_hosts(const CpuLowering *cpu, const Op *stored, bool only_math, const Op **hosts) {
+  int count = 0, seen = 0;
+  for (const Op *op = stored; op && seen++ < 4 * MAX_SEARCHED_OPS && count < PREFETCH_PARTS; op = op->next) {
+    int budget = MAX_SEARCHED_OPS;
+    if (has_plain_nest(cpu, op) && same_shape(op->type, stored->type) &&
+        (!only_math || fuses_math(cpu, op, &budget)))
+      hosts[count++] = op;
+  }
+  return count;
 }
 
 void plan_prefetch(CpuLowering *cpu, const Op *stored) {
-  const Op *load = first_load(cpu, stored), *host = NULL, *op = stored->next;
-  int most = 0;
-  for (int seen = 0; load && same_shape(load->type, stored->type) && op && seen < 4 * MAX_SEARCHED_OPS;
-       op = op->next, seen++) {
-    bool is_nest = op->code == OP_STORE || (is_elementwise(op->code) && placement(cpu, op)->stored);
-    int budget = MAX_SEARCHED_OPS,
-        work = is_nest && same_shape(op->type, stored->type) ? fused_work(cpu, op, &budget) : 0;
-    host = work > most ? op : host;
-    most = work > most ? work : most;
+  const Op *load = first_load(cpu, stored), *hosts[PREFETCH_PARTS];
+  if (!load || !same_shape(load->type, stored->type))
+    return;
+  int count = find_hosts(cpu, stored, true, hosts);
+  count = count ? count : find_hosts(cpu, stored, false, hosts);
+  for (int i = 0; i < count; i++) {
+    int first = i * PREFETCH_PARTS / count, end = (i + 1) * PREFETCH_PARTS / count;
+    placement(cpu, hosts[i])->prefetch = (Prefetch){load, first, end - first};
   }
-  if (host || (load && stored->block->owner && same_shape(load->type, stored->type)))
-    placement(cpu, host ? host : stored)->prefetches = load;
 }
 
 void plan_store_prefetch(CpuLowering *cpu, const Op *store) {
   const Op *value = access_value(store, 0);
   const Op *load = value->type.rank && !placement(cpu, value)->stored ? first_load(cpu, value) : NULL;
-  if (load && !placement(cpu, store)->prefetches && same_shape(load->type, store->type) &&
+  if (load && !placement(cpu, store)->prefetch.load && same_shape(load->type, store->type) &&
       access_facts(cpu->em->function, store)->huge)
-    placement(cpu, store)->prefetches = load;
+    placement(cpu, store)->prefetch = (Prefetch){load, 0, PREFETCH_PARTS};
 }
 
+/* The nest's rows stand for those in memory, even if it is the transpose of a square tile. */
 void prefetch_at(CpuLowering *cpu, const Op *host, const Point *point) {
-  const Op *load = placement(cpu, host)->prefetches;
-  Lookahead ahead = look_ahead(cpu, load);
-  if (ahead.next && ahead.axis == point->axis)
-    prefetch_lanes(cpu, &ahead, ahead.next,
-                   load->type.rank == 2 ? point->at[1 - ahead.axis] : const_i64(cpu->em, 0), point);
+  Emitter *em = cpu->em;
+  Prefetch share = placement(cpu, host)->prefetch;
+  Lookahead ahead = look_ahead(cpu, share.load);
+  int length = host->type.shape[ahead.axis];
+  if (!ahead.next || point->axis < 0 || host->type.shape[point->axis] != length)
+    return;
+  Val scaled = binary_by(em, LLVMAdd, binary_by(em, LLVMMul, point->at[point->axis], share.parts),
+                         (int64_t)share.first * length);
+  prefetch_run(cpu, &ahead, ahead.next, host->type.rank == 2 ? point->at[1 - point->axis] : const_i64(em, 0),
+               binary_by(em, LLVMLShr, scaled, ceil_log2(PREFETCH_PARTS)),
+               (int)ceil_div((int64_t)point->lanes * share.parts, PREFETCH_PARTS));
 }

@@ -42,8 +42,8 @@ static void add_rows(const Streams *streams, int copies) {
     Point in_b = point;
     in_b.at[0] = binary_by(em, LLVMAdd, k.index, i);
     if (streams->ahead.now && streams->ahead.axis == 1 && !has_long_rows(streams))
-      prefetch_lanes(cpu, &streams->ahead, streams->ahead.now, binary_by(em, LLVMAdd, k.index, STREAMS),
-                     &in_b);
+      prefetch_run(cpu, &streams->ahead, streams->ahead.now, binary_by(em, LLVMAdd, k.index, STREAMS),
+                   in_b.at[1], lanes);
     Val b = words_at(dot, 1, in_b);
     set_variable(em, sums, multiply_add(dot, factors[i], b, get_variable(em, sums)));
   }
@@ -73,8 +73,8 @@ static void add_inner_products(const Streams *streams, int copies) {
   for (int i = 0; i < copies; i++) {
     Point in_b = {{in_a.at[1], binary_by(em, LLVMAdd, columns.index, i)}, 0, lanes, in_a.count};
     if (streams->ahead.now && copies == 1)
-      prefetch_lanes(cpu, &streams->ahead, streams->ahead.now, binary_by(em, LLVMAdd, in_b.at[1], STREAMS),
-                     &(Point){{in_b.at[0], in_b.at[0]}, streams->ahead.axis, lanes, NULL});
+      prefetch_run(cpu, &streams->ahead, streams->ahead.now, binary_by(em, LLVMAdd, in_b.at[1], STREAMS),
+                   in_b.at[0], lanes);
     Val products = binary(em, is_float(dot->word) ? LLVMFMul : LLVMMul, factors, words_at(dot, 1, in_b));
     products = choose(em, active_lanes(cpu, &in_a), products, LLVMConstNull(LLVMTypeOf(products)));
     products = combine_lanes(cpu, OP_ADD, dot->word, products, kept_lanes);
@@ -92,8 +92,8 @@ static void add_inner_products(const Streams *streams, int copies) {
   end_loop(em, columns);
 }
 
-/* `along` is the axis of B that a stream follows. Streams that are in bounds each get a copy of the loop's body,
- * with no checks; those on an edge share one. */
+/* `along` is the axis of B that a stream follows. Streams that are in bounds each get a copy of the loop's
+ * body, with no checks; those on an edge share one. */
 static void multiply_streams(const Dot *dot, const Buffer *a, int along) {
   CpuLowering *cpu = dot->cpu;
   Emitter *em = cpu->em;
