@@ -5,7 +5,7 @@
 
 #include "base/bits.h"
 
-enum { MAX_FETCHED_ROWS = 8 };
+enum { MAX_FETCHED_ROWS = 8, MAX_FETCHED_LINES = 4, WORDS_PER_FETCH = 8 };
 
 typedef struct Blocks {
   const Dot *dot;
@@ -94,55 +94,90 @@ static void fetch_along(const Dot *dot, const Fetches *fetches, Val k, int steps
     int64_t word_bytes = ceil_div(fetch->length, dot->words);
     Val address = advance_bytes(em, fetch->first, binary_by(em, LLVMMul, k, word_bytes));
     for (int row = 0; row < fetch->rows; row++, address = advance_bytes(em, address, fetch->row_bytes))
-      for (int offset = 0; offset < min64(word_bytes * steps, 2 * CACHE_LINE); offset += CACHE_LINE)
+      for (int offset = 0; offset < min64(word_bytes * steps, MAX_FETCHED_LINES * CACHE_LINE);
+           offset += CACHE_LINE)
         prefetch(dot->cpu, advance_bytes(em, address, const_i64(em, offset)));
     end_if(em, branch);
   }
 }
 
-static void micro_kernel(const Blocks *blocks, Val column, int rows, int vectors) {
+/* A block's accumulators, as variables. */
+typedef struct Sums {
+  int rows, vectors;
+  Val at[MAX_BLOCK_ROWS][MAX_BLOCK_VECTORS];
+} Sums;
+
+static Sums start_sums(const Blocks *blocks, Val column, int rows, int vectors) {
+  const Dot *dot = blocks->dot;
+  Emitter *em = dot->cpu->em;
+  LLVMTypeRef vector = lanes_type(element_type(em, dot->op->type.element), dot->lanes);
+  Sums sums = {rows, vectors, {{0}}};
+  for (int i = 0; i < rows; i++)
+    for (int j = 0; j < vectors; j++)
+      sums.at[i][j] =
+          dot->fill ? new_variable_with(em, splat(em, dot->fill, dot->lanes)) : new_variable(em, vector);
+  if (!dot->fill || dot->has_start) {
+    Branch branch = begin_if(em, dot->has_start);
+    for (int i = 0; i < rows; i++) {
+      for (int j = 0; j < vectors; j++) {
+        Point point = block_point(blocks, column, i, j);
+        set_variable(em, sums.at[i][j], read_buffer(dot->cpu, &dot->start, &point));
+      }
+    }
+    end_if(em, branch);
+  }
+  for (int j = 0; dot->flips_a && j < vectors; j++) {
+    Val excess = read_panel(dot, blocks->panels.address, const_i64(em, dot->words),
+                            block_point(blocks, column, 0, j).at[1]);
+    for (int i = 0; i < rows; i++)
+      set_variable(em, sums.at[i][j], binary(em, LLVMSub, get_variable(em, sums.at[i][j]), excess));
+  }
+  return sums;
+}
+
+/* Adds the products of word `k`. */
+static void multiply_word(const Blocks *blocks, const Sums *sums, Val panel, Val k) {
   const Dot *dot = blocks->dot;
   Emitter *em = dot->cpu->em;
   LLVMTypeRef scalar = element_type(em, dot->word), vector = lanes_type(scalar, dot->lanes);
-  Val sums[MAX_BLOCK_ROWS][MAX_BLOCK_VECTORS];
-  for (int i = 0; i < rows; i++) {
-    for (int j = 0; j < vectors; j++) {
-      Point point = block_point(blocks, column, i, j);
-      Val first = first_sums(dot, &point);
-      if (dot->flips_a)
-        first = binary(em, LLVMSub, first,
-                       read_panel(dot, blocks->panels.address, const_i64(em, dot->words), point.at[1]));
-      sums[i][j] = new_variable_with(em, first);
-    }
+  Val b[MAX_BLOCK_VECTORS],
+      panel_row = advance(em, scalar, panel, binary_by(em, LLVMMul, k, panel_width(dot)));
+  for (int j = 0; j < sums->vectors; j++)
+    b[j] = load_aligned(em, vector, advance(em, vector, panel_row, const_i64(em, j)), bytes_of(dot->word));
+  for (int i = 0; i < sums->rows; i++) {
+    Val a = load_aligned(em, scalar, advance(em, scalar, blocks->rows_of_a[i], k), bytes_of(dot->packed));
+    a = splat(em, a, dot->lanes);
+    for (int j = 0; j < sums->vectors; j++)
+      set_variable(em, sums->at[i][j], multiply_add(dot, a, b[j], get_variable(em, sums->at[i][j])));
   }
+}
 
+/* Only the usual size of block is unrolled, and prefetches. */
+static void micro_kernel(const Blocks *blocks, Val column, int rows, int vectors) {
+  const Dot *dot = blocks->dot;
+  Emitter *em = dot->cpu->em;
+  Sums sums = start_sums(blocks, column, rows, vectors);
   bool is_main = rows == dot->block_rows && vectors == dot->block_vectors;
-  int steps = rows * vectors * dot->group > 12 ? 2 : 4;
-  steps = is_main && dot->granule / dot->group % steps == 0 ? steps : 1;
-  Val panel = panel_address(dot, blocks->panels.address, const_i64(em, 0), column);
+  int granule = dot->granule / dot->group, steps = rows * vectors * dot->group > 12 ? 2 : 4;
+  steps = is_main && granule % steps == 0 ? steps : 1;
+  Val zero = const_i64(em, 0), panel = panel_address(dot, blocks->panels.address, zero, column);
   Fetches fetches = is_main ? plan_fetches(blocks, column) : (Fetches){0};
-  Loop loop = begin_range(em, const_i64(em, 0), kept_words(dot), steps);
-  fetch_along(dot, &fetches, loop.index, steps);
-  for (int step = 0; step < steps; step++) {
-    Val k = binary_by(em, LLVMAdd, loop.index, step);
-    Val b[MAX_BLOCK_VECTORS],
-        panel_row = advance(em, scalar, panel, binary_by(em, LLVMMul, k, panel_width(dot)));
-    for (int j = 0; j < vectors; j++)
-      b[j] = load_aligned(em, vector, advance(em, vector, panel_row, const_i64(em, j)), bytes_of(dot->word));
-    for (int i = 0; i < rows; i++) {
-      Val a = load_aligned(em, scalar, advance(em, scalar, blocks->rows_of_a[i], k), bytes_of(dot->packed));
-      a = splat(em, a, dot->lanes);
-      for (int j = 0; j < vectors; j++)
-        set_variable(em, sums[i][j], multiply_add(dot, a, b[j], get_variable(em, sums[i][j])));
-    }
-  }
-  end_loop(em, loop);
+  int stretch = fetches.count && granule % WORDS_PER_FETCH == 0 ? WORDS_PER_FETCH : steps;
+
+  Loop outer = begin_range(em, zero, kept_words(dot), stretch);
+  fetch_along(dot, &fetches, outer.index, stretch);
+  Loop inner = begin_range(em, zero, const_i64(em, stretch), steps);
+  for (int step = 0; step < steps; step++)
+    multiply_word(blocks, &sums, panel,
+                  binary_by(em, LLVMAdd, binary(em, LLVMAdd, outer.index, inner.index), step));
+  end_loop(em, inner);
+  end_loop(em, outer);
 
   for (int i = 0; i < rows; i++) {
     for (int j = 0; j < vectors; j++) {
       Point point = block_point(blocks, column, i, j);
-      store_aligned(em, get_variable(em, sums[i][j]), destination_address(dot, blocks->destination, &point),
-                    bytes_of(dot->op->type.element));
+      store_aligned(em, get_variable(em, sums.at[i][j]),
+                    destination_address(dot, blocks->destination, &point), bytes_of(dot->op->type.element));
     }
   }
 }
@@ -229,6 +264,8 @@ void multiply_blocks(const Dot *dot) {
   blocks.destination = find_destination(dot);
   blocks.output = look_ahead(cpu, known_keeper(cpu, dot->op));
   int tall = dot->rows - blocks.count * (height - 1);
+  if (dot->unit && dot->fill)
+    start_in_result(dot, const_i64(em, dot->rows));
   if (dot->unit)
     dot->unit->begin(em);
   Loop loop = begin_range(em, const_i64(em, 0), const_i64(em, blocks.count), 1);

@@ -1,11 +1,36 @@
-/* Sums that go straight to their tensor. In
+/* Sums that bypass their buffer at both ends of a loop. In
  *
+ *     acc = full(f32[BM, BN], 0)
  *     for k in 0 .. K step BK { acc = dot(..., acc) }
  *     c[m +: BM, n +: BN] = acc
  *
- * the store would copy a whole tile while the multipliers stand idle. So if the tile is in bounds, the last
- * trip's micro-kernels write to `c` instead of their buffer, and the store is skipped. */
+ * the fill and the store would each pass over a whole tile while the multipliers stand idle. So the first
+ * trip's micro-kernels start from the scalar. If the tile is in bounds, the last trip's write to `c`, and the
+ * store is skipped. */
 #include "lower/cpu/dot.h"
+
+/* Whether nothing in a loop but that dot's accumulator reads its first carried tile. */
+static bool only_accumulates(const Op *loop, const Op *dot) {
+  FOR_EACH_OP (op, loop_body(loop)) {
+    if (is_flow(op))
+      return false;
+    for (int i = 0; i < op->args.count; i++)
+      if ((arg(op, i) == loop_carried(loop, 0)) != (op == dot && i == 2))
+        return false;
+  }
+  return true;
+}
+
+Val defer_fill(CpuLowering *cpu, const Op *loop) {
+  if (loop->code != OP_FOR || loop->results.count != 1)
+    return NULL;
+  const Op *dot = loop_body(loop)->yields.items[0];
+  Op *initial = loop_initial(loop, 0);
+  if (dot->code != OP_DOT || !placement(cpu, dot)->home || dot->block != loop_body(loop) ||
+      ir_unsplat(initial) == initial || placement(cpu, initial)->stored || !only_accumulates(loop, dot))
+    return NULL;
+  return cpu->variables[dot->id] = new_variable_with(cpu->em, const_element(cpu->em, KILN_BOOL, false));
+}
 
 /* Whether nothing could tell that the store was done during the loop. */
 static bool is_undisturbed(const CpuLowering *cpu, const Op *loop, const Op *store) {

@@ -72,9 +72,18 @@ Val kept_words(const Dot *dot) {
   return binary_by(dot->cpu->em, LLVMLShr, dot->kept_depth, ceil_log2(dot->group));
 }
 
-Val first_sums(const Dot *dot, const Point *point) {
-  return dot->fill ? splat(dot->cpu->em, scalar_of(dot->cpu, dot->fill), point->lanes)
-                   : read_buffer(dot->cpu, &dot->start, point);
+void start_in_result(const Dot *dot, Val rows) {
+  CpuLowering *cpu = dot->cpu;
+  Emitter *em = cpu->em;
+  if (!dot->fill && dot->start.offset == dot->result.offset)
+    return;
+  Branch branch = begin_if(em, dot->has_start ? LLVMBuildNot(em->builder, dot->has_start, "") : NULL);
+  Nest nest = begin_nest(cpu, dot->op->type, 1, wide_lanes(cpu, dot->columns),
+                         (Span[]){{const_i64(em, 0), rows}, {0}});
+  write_buffer(cpu, &dot->result, &nest.point,
+               dot->fill ? dot->fill : read_buffer(cpu, &dot->start, &nest.point));
+  end_nest(cpu, &nest);
+  end_if(em, branch);
 }
 
 Val multiply_add(const Dot *dot, Val a, Val b, Val sum) {
@@ -104,14 +113,21 @@ static Val find_kept_depth(const Dot *dot) {
 }
 
 static void find_start(Dot *dot) {
+  CpuLowering *cpu = dot->cpu;
   Op *accumulator = arg(dot->op, 2);
+  Val has_start = cpu->variables[dot->op->id];
   dot->start = dot->result;
-  if (ir_unsplat(accumulator) != accumulator && !dot->unit)
-    dot->fill = ir_unsplat(accumulator);
-  else if (placement(dot->cpu, accumulator)->stored)
-    dot->start = buffer_of(dot->cpu, accumulator);
-  else
-    copy_tile(dot->cpu, accumulator, &dot->result);
+  if (has_start) {
+    dot->fill = scalar_of(cpu, ir_unsplat(loop_initial(dot->op->block->owner, 0)));
+    dot->has_start = get_variable(cpu->em, has_start);
+    set_variable(cpu->em, has_start, const_element(cpu->em, KILN_BOOL, true));
+  } else if (ir_unsplat(accumulator) != accumulator) {
+    dot->fill = scalar_of(cpu, ir_unsplat(accumulator));
+  } else if (placement(cpu, accumulator)->stored) {
+    dot->start = buffer_of(cpu, accumulator);
+  } else {
+    copy_tile(cpu, accumulator, &dot->result);
+  }
 }
 
 void lower_dot(CpuLowering *cpu, const Op *op) {

@@ -40,7 +40,10 @@ typedef struct Dot {
 
   Val kept_rows, kept_columns, kept_depth; /* what lies beyond cannot matter */
   Buffer result;
-  const Op *fill; /* the scalar that every accumulator starts from, or NULL if they start from `start` */
+
+  /* The sums start from a scalar, or from a buffer if that is NULL. If `has_start` is not NULL, it chooses.
+   */
+  Val fill, has_start;
   Buffer start;
 } Dot;
 
@@ -54,7 +57,9 @@ static inline int panel_width(const Dot *dot) {
 int best_depth(CpuLowering *cpu, const Op *op);
 Lookahead look_ahead_of(const Dot *dot, int side);
 Val kept_words(const Dot *dot);
-Val first_sums(const Dot *dot, const Point *point);
+
+/* Puts the first sums of that many rows in the result's buffer. */
+void start_in_result(const Dot *dot, Val rows);
 Val multiply_add(const Dot *dot, Val a, Val b, Val sum);
 
 /* pack.c */

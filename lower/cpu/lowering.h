@@ -67,7 +67,7 @@ typedef struct CpuLowering {
   LLVMBasicBlockRef prologue; /* runs first, once the slots are loaded */
   Effects effects;            /* of the whole kernel */
   Placement *placements;      /* by op id */
-  Val *variables;     /* by op id: of the scalars that control flow carries; of a store, whether it is done */
+  Val *variables; /* by op id: of the scalars that control flow carries; for direct.c, of a dot or store */
   const Op **keepers; /* by op id; see edges.c */
   LIST(Region) regions;
   int64_t scratch_bytes;
@@ -99,6 +99,11 @@ Val merge_trips(CpuLowering *cpu, const Op *loop, Loop opened);
 
 /* deepen.c */
 void deepen_dots(CpuLowering *cpu);
+
+/* direct.c */
+
+/* If a loop's one dot can start the carried tile itself, a variable that says whether it has; else NULL. */
+Val defer_fill(CpuLowering *cpu, const Op *loop);
 
 /* plan.c */
 

@@ -50,7 +50,8 @@ static void lower_branch(CpuLowering *cpu, const Op *flow, const Block *block) {
 
 static void lower_loop(CpuLowering *cpu, const Op *op) {
   Emitter *em = cpu->em;
-  for (int i = 0; i < op->results.count; i++)
+  Val is_filled = defer_fill(cpu, op);
+  for (int i = 0; !is_filled && i < op->results.count; i++)
     assign(cpu, op->results.items[i], loop_initial(op, i));
   Loop loop = op->code == OP_FOR ? begin_for(em, op) : begin_loop(em);
   for (int i = 0; i < op->results.count; i++)
@@ -63,6 +64,11 @@ static void lower_loop(CpuLowering *cpu, const Op *op) {
   lower_branch(cpu, op, loop_body(op));
   end_if(em, is_left);
   end_loop(em, loop);
+  if (is_filled) {
+    Branch had_no_trip = begin_if(em, LLVMBuildNot(em->builder, get_variable(em, is_filled), ""));
+    assign(cpu, op->results.items[0], loop_initial(op, 0));
+    end_if(em, had_no_trip);
+  }
 }
 
 static void lower_flow(CpuLowering *cpu, const Op *op) {

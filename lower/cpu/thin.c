@@ -140,11 +140,6 @@ void multiply_thin(const Dot *blocked) {
   int position = placement(cpu, dot.op)->position;
   Buffer a = temporary_buffer(cpu, (Type){dot.word, 2, {THIN_ROWS, dot.depth}}, position, position);
   a = pack_rows(&dot, &a, zero, dot.kept_rows);
-  if (dot.fill || dot.start.offset != dot.result.offset) {
-    Nest nest =
-        begin_nest(cpu, dot.op->type, 1, wide_lanes(cpu, dot.columns), (Span[]){{zero, dot.kept_rows}, {0}});
-    write_buffer(cpu, &dot.result, &nest.point, first_sums(&dot, &nest.point));
-    end_nest(cpu, &nest);
-  }
+  start_in_result(&dot, dot.kept_rows);
   multiply_streams(&dot, &a, dot.granule > 1 && wants_transposing(cpu, arg(dot.op, 1), true) ? 0 : 1);
 }
