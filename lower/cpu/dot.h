@@ -41,9 +41,8 @@ typedef struct Dot {
   Val kept_rows, kept_columns, kept_depth; /* what lies beyond cannot matter */
   Buffer result;
 
-  /* The sums start from a scalar, or from a buffer if that is NULL. If `has_start` is not NULL, it chooses.
-   */
-  Val fill, has_start;
+  Val fill;      /* the scalar that every sum starts from, or NULL if they start from `start` */
+  Val has_start; /* if not NULL, it says at run time which of the two they do */
   Buffer start;
 } Dot;
 

@@ -125,8 +125,7 @@ static bool has_plain_nest(const CpuLowering *cpu, const Op *op) {
          (is_fusible(op) && placement(cpu, op)->stored && !wants_transposing(cpu, op, false));
 }
 
-/* Finds the nests over tiles of that shape, from `stored`'s own on: all, or just those with a math function.
- */
+/* The nests over tiles of that shape, from `stored`'s own on: all, or just those with a math function. */
 static int find_hosts(const CpuLowering *cpu, const Op *stored, bool only_math, const Op **hosts) {
   int count = 0, seen = 0;
   for (const Op *op = stored; op && seen++ < 4 * MAX_SEARCHED_OPS && count < PREFETCH_PARTS; op = op->next) {
