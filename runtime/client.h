@@ -10,6 +10,7 @@ struct kiln_client {
   Specialization specialization; /* of the variant, with no tensor */
   void *stream;
   struct kiln_graph *recording; /* where launches go instead of to the device, or NULL */
+  bool awaits_launches;         /* so that each returns its own failure, even on a queue */
 
   /* Only the channel's work touches these. */
   bool is_timing;

@@ -213,7 +213,8 @@ static kiln_status copy(const kiln_client *client, kiln_graph *graph, kiln_kerne
                      {to->handle, type, MAX_REALIGNED_RANK, written.shape, written.strides, 0, {0}}};
   kiln_client mover = {.device = client->device,
                        .specialization = {.float_type = KILN_F32, .int_type = (uint8_t)type},
-                       .stream = client->stream};
+                       .stream = client->stream,
+                       .awaits_launches = client->awaits_launches};
   TRY(kiln_client_execute(&mover, copier, args, COUNT_OF(args)));
   mover.recording = graph;
   return graph ? kiln_client_execute(&mover, copier, args, COUNT_OF(args)) : KILN_OK;

@@ -65,6 +65,8 @@ const Test allocation_tests[] = {
     SCENARIO("tensors/ranked", compute_formula, &ranked_formula),
     SCENARIO("tensors/quantized", compute_formula, &quantized_formula),
     SCENARIO("tensors/called", compute_formula, &called_formula),
+    SCENARIO("tensors/queued", compute_formula, &queued_formula),
+    SCENARIO("tensors/queued_call", compute_formula, &queued_call_formula),
     SCENARIO("tensors/synced", compute_formula, &synced_formula),
     {"allocation/cache", with_a_warm_cache, NULL},
     {0},

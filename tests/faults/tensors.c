@@ -10,6 +10,7 @@ struct Formula {
   kiln_tensor *(*apply)(kiln_tensor *x); /* to [[1, 2], [4, 3]] */
   float expected[ELEMENTS];
   bool is_unfused;
+  kiln_channel channel;
   bool races; /* on the CPU, since the interpreter always takes an op's first way */
 };
 
@@ -93,6 +94,8 @@ const Formula raced_formula = {greatest_of_copies, {1, 2, 4, 3}, .races = true};
 const Formula ranked_formula = {ranked, .expected = {3, 1, 4, 4}};
 const Formula quantized_formula = {quantized_and_moved, .expected = {1, 2, 4, 3}};
 const Formula called_formula = {called_and_shared, .expected = {2, 4, 8, 6}};
+const Formula queued_formula = {in_place, {2, 5, 17, 10}, .channel = KILN_CHANNEL_QUEUE};
+const Formula queued_call_formula = {called_and_shared, {2, 4, 8, 6}, .channel = KILN_CHANNEL_QUEUE};
 const Formula synced_formula = {synced, .expected = {-1, -2, -4, -3}};
 
 static kiln_status keep(kiln_tensor *made, kiln_tensor **tensor) {
@@ -120,7 +123,7 @@ void compute_formula(const void *context) {
   kiln_backend *backend = NULL;
   kiln_tensor *x = NULL, *y = NULL;
   kiln_client_options options = {sizeof options, .device = formula->races ? "cpu" : "interp",
-                                 .tuning = KILN_TUNING_ON, .cache_dir = ""};
+                                 .channel = formula->channel, .tuning = KILN_TUNING_ON, .cache_dir = ""};
   STEP(kiln_client_create(&options, &client));
   STEP(kiln_backend_create(client, NULL, &backend));
   kiln_backend_set_fusion(backend, !formula->is_unfused);

@@ -260,6 +260,7 @@ static void an_operation_sets_result_holds_for_its_bucket_and_checksum(void) {
   kiln_handle *x = zeros(client, 400);
   CHECK_OK(kiln_client_autotune_execute(client, &set, ARGS(FLOATS(x, 40))));
   CHECK(result_for(client, &set, FLOATS(x, 64)) == 1 && result_for(client, &set, FLOATS(x, 65)) == SIZE_MAX);
+  CHECK_OK(kiln_client_sync(client));
   uint64_t before = mock.milliseconds;
   CHECK_OK(kiln_client_autotune_execute(client, &set, ARGS(FLOATS(x, 34))));
   CHECK_OK(kiln_client_autotune_execute(client, &set, ARGS(FLOATS(x, 35))));
