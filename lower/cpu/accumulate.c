@@ -28,9 +28,9 @@ static bool loads_long_rows(const CpuLowering *cpu, const Op *op) {
 }
 
 /* Whether an op takes nothing from a tile but its own element, and adds little to the nest. */
-static bool is_pointwise(const Op *op) {
+static bool is_pointwise(Op *op) {
   return is_elementwise(op->code) ? op->type.rank == 0 || !(op_table[op->code].flags & PRELUDE)
-                                  : op->code == OP_BROADCAST && arg(op, 0)->type.rank == 0;
+                                  : ir_unsplat(op) != op;
 }
 
 /* Its `trips` are 1 if the loop is of another kind. */

@@ -71,12 +71,17 @@ static Op *deepened(Deepening *d, Op *op, int axis) {
   return copy;
 }
 
-/* The dot that a loop carries its one value through, if the loop steps by its depth and has no effect. */
-static Op *only_dot(const Function *function, const Op *loop) {
+Op *carried_dot(const Op *loop) {
   if (loop->code != OP_FOR || loop->results.count != 1)
     return NULL;
   Op *dot = loop_body(loop)->yields.items[0];
-  if (dot->code != OP_DOT || arg(dot, 2) != loop_carried(loop, 0))
+  return dot->code == OP_DOT && arg(dot, 2) == loop_carried(loop, 0) ? dot : NULL;
+}
+
+/* A loop's carried dot, if the loop steps by its depth and has no effect. */
+static Op *only_dot(const Function *function, const Op *loop) {
+  Op *dot = carried_dot(loop);
+  if (!dot)
     return NULL;
   int step = arg(dot, 0)->type.shape[1];
   Effects effects = ir_effects(function, loop);

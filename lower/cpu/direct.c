@@ -9,25 +9,24 @@
  * store is skipped. */
 #include "lower/cpu/dot.h"
 
-/* Whether nothing in a loop but that dot's accumulator reads its first carried tile. */
+/* Whether nothing in a loop but its carried dot's accumulator reads the carried tile. */
 static bool only_accumulates(const Op *loop, const Op *dot) {
   FOR_EACH_OP (op, loop_body(loop)) {
     if (is_flow(op))
       return false;
     for (int i = 0; i < op->args.count; i++)
-      if ((arg(op, i) == loop_carried(loop, 0)) != (op == dot && i == 2))
+      if (arg(op, i) == arg(dot, 2) && !(op == dot && i == 2))
         return false;
   }
   return true;
 }
 
 Val defer_fill(CpuLowering *cpu, const Op *loop) {
-  if (loop->code != OP_FOR || loop->results.count != 1)
+  const Op *dot = carried_dot(loop);
+  if (!dot || !placement(cpu, dot)->home || !only_accumulates(loop, dot))
     return NULL;
-  const Op *dot = loop_body(loop)->yields.items[0];
   Op *initial = loop_initial(loop, 0);
-  if (dot->code != OP_DOT || !placement(cpu, dot)->home || dot->block != loop_body(loop) ||
-      ir_unsplat(initial) == initial || placement(cpu, initial)->stored || !only_accumulates(loop, dot))
+  if (ir_unsplat(initial) == initial || placement(cpu, initial)->stored)
     return NULL;
   return cpu->variables[dot->id] = new_variable_with(cpu->em, const_element(cpu->em, KILN_BOOL, false));
 }

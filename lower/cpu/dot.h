@@ -61,6 +61,11 @@ Val kept_words(const Dot *dot);
 void start_in_result(const Dot *dot, Val rows);
 Val multiply_add(const Dot *dot, Val a, Val b, Val sum);
 
+/* deepen.c */
+
+/* The dot that a FOR carries its one value through, or NULL. */
+Op *carried_dot(const Op *loop);
+
 /* pack.c */
 
 /* Words of operand 0 or 1. The point counts K in words. */
