@@ -1,6 +1,7 @@
 """kiln-run reads every form of .npy file that NumPy writes, and names what is wrong with the others."""
 
 import io
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +101,8 @@ BAD_FILES = {
     "f64[3] takes 24 bytes, and the file has 23": saved(np.ones(3))[:-1],
     "takes 4000000000000 bytes": header_of_shape("(1000000000000,)"),
     "too large": header_of_shape("(4294967296, 4294967296)"),
+    "a size below 2^63": header_of_shape(f"({2**63},)"),
+    "at most 1 MiB": b"\x93NUMPY\x02\x00\xff\xff\xff\xff",
     "expected a size": header_of_shape("(-1,)"),
     "expected shape": with_header("{'descr': '<f4', 'fortran_order': False}"),
     "version 9.0": b"\x93NUMPY\x09\x00\x00\x00",
@@ -114,10 +117,15 @@ BAD_FILES = {
 }
 
 
+def cap_memory_and_time():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+    resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+
+
 @pytest.mark.parametrize("cause", BAD_FILES)
 def test_a_bad_file_is_named_with_its_cause(copy, cause):
     Path("x.npy").write_bytes(BAD_FILES[cause])
-    message = copy("floats", "x=x.npy", status=1)
+    message = copy("floats", "x=x.npy", status=1, preexec_fn=cap_memory_and_time)
     assert "x.npy" in message
     assert cause in message
     assert not Path("out").exists()
