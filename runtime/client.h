@@ -10,7 +10,7 @@ struct kiln_client {
   Specialization specialization; /* of the variant, with no tensor */
   void *stream;
   struct kiln_graph *recording; /* where launches go instead of to the device, or NULL */
-  bool awaits_launches;         /* so that each returns its own failure, even on a queue */
+  bool awaits_server;           /* so that all work returns its own failure, even on a queue */
 
   /* Only the channel's work touches these. */
   bool is_timing;
@@ -25,7 +25,8 @@ static inline kiln_status client_call(kiln_client *client, Work *work, void *con
 }
 
 static inline kiln_status client_post(kiln_client *client, Work *work, void *context, size_t size) {
-  return channel_post(&client->device->channel, client->stream, work, context, size);
+  return client->awaits_server ? client_call(client, work, context)
+                               : channel_post(&client->device->channel, client->stream, work, context, size);
 }
 
 /* On bare device addresses. The read waits, and leaves a failure of earlier work for the caller's own. */

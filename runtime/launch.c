@@ -112,8 +112,6 @@ static kiln_status send_launch(const Call *call, Launch *launch) {
   launch_pack(launch);
   if (call->client->recording)
     return graph_add(call->client->recording, launch, call->args, call->arg_count);
-  if (call->client->awaits_launches)
-    return client_call(call->client, launch_work, launch);
   return client_post(call->client, launch_work, launch, launch_size(launch));
 }
 

@@ -214,7 +214,7 @@ static kiln_status copy(const kiln_client *client, kiln_graph *graph, kiln_kerne
   kiln_client mover = {.device = client->device,
                        .specialization = {.float_type = KILN_F32, .int_type = (uint8_t)type},
                        .stream = client->stream,
-                       .awaits_launches = client->awaits_launches};
+                       .awaits_server = client->awaits_server};
   TRY(kiln_client_execute(&mover, copier, args, COUNT_OF(args)));
   mover.recording = graph;
   return graph ? kiln_client_execute(&mover, copier, args, COUNT_OF(args)) : KILN_OK;

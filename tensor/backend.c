@@ -88,9 +88,9 @@ static kiln_status set_up(kiln_client *client, const kiln_backend_options *given
   TRY(choose_types(client, options, backend));
   TRY(client_create(client->device, &client->variant, client->stream, &backend->client));
   backend->client->recording = client->recording;
-  backend->launcher = *backend->client;
-  backend->launcher.awaits_launches = true; /* a tensor whose launch fails must stay pending */
-  backend->launcher.specialization.int_type = KILN_I64;
+  backend->writer = *backend->client;
+  backend->writer.awaits_server = true; /* or a tensor would own memory that was never written */
+  backend->writer.specialization.int_type = KILN_I64;
   const kiln_device *device = kiln_client_device(client);
   snprintf(backend->name, sizeof backend->name, "jit<%s>", device->runtime);
   backend->is_gpu = strcmp(device->type, "gpu") == 0;

@@ -37,8 +37,8 @@ struct kiln_backend {
   Term *newest;  /* of the list of pending terms */
   Term *foreign; /* dead terms on a caller's memory, whose deleters must run with no lock held */
   uint64_t visits;
-  kiln_client launcher; /* the client, with the types of the launch at hand */
-  struct Plan *plan;    /* room for that launch's */
+  kiln_client writer; /* the client for all that fills a tensor, with the types of the launch at hand */
+  struct Plan *plan;  /* room for that launch's */
   CachedPlan cached_plans[PLAN_SETS][PLAN_WAYS];
   CachedWay cached_ways[CHOICE_SLOTS];
 };

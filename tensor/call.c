@@ -47,7 +47,7 @@ static kiln_type deduce(const kiln_kernel *kernel, Tensors args, kiln_type gener
 }
 
 static kiln_status launch(const OpCall *op, kiln_kernel *kernel, Tensors given, const kiln_arg *args) {
-  kiln_client client = op->backend->launcher;
+  kiln_client client = op->backend->writer;
   kiln_variant *variant = &client.variant;
   if (!variant->float_type)
     variant->float_type = deduce(kernel, given, KILN_FLOAT, deduce(kernel, given, KILN_WIDE, op->float_type));

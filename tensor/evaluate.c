@@ -77,8 +77,8 @@ static kiln_status launch(Plan *plan, Outputs *outputs) {
     return KILN_OK;
   kiln_kernel *kernel = NULL;
   TRY(plan_kernel(plan, &kernel));
-  backend->launcher.specialization.float_type = (uint8_t)plan->type;
-  TRY(kiln_client_execute(&backend->launcher, kernel, plan->args, (size_t)plan->parameter_count));
+  backend->writer.specialization.float_type = (uint8_t)plan->type;
+  TRY(kiln_client_execute(&backend->writer, kernel, plan->args, (size_t)plan->parameter_count));
   backend->launches++;
   return KILN_OK;
 }

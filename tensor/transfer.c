@@ -30,7 +30,7 @@ kiln_tensor *kiln_from_host(kiln_backend *backend, const void *data, const int64
   if (!data && layout_size(&layout))
     return op_end(&op, op_fail(&op, "the data for the shape %s is NULL", shape_text(shape, rank).text));
   kiln_handle *handle = NULL;
-  if (!op_check(&op, kiln_handle_create_from_host(backend->client, data, bytes_in(&layout, type), &handle)))
+  if (!op_check(&op, kiln_handle_create_from_host(&backend->writer, data, bytes_in(&layout, type), &handle)))
     return op_end(&op, NULL);
   return op_end(&op, on_memory(&op, handle, type, &layout));
 }
@@ -135,7 +135,7 @@ static kiln_tensor *move_elements(kiln_tensor *x, kiln_backend *backend) {
   kiln_status status = open_view("to_backend", x, copies, &view);
   if (status == KILN_OK && copies) {
     kiln_handle *copy = NULL;
-    status = copy_to_server(&view, bytes_in(&x->layout, x->type), backend->client, &copy);
+    status = copy_to_server(&view, bytes_in(&x->layout, x->type), &backend->writer, &copy);
     kiln_handle_release(view.handle);
     view.handle = copy;
     view.offset = 0;

@@ -1,6 +1,7 @@
 /* A caller's own server, with a scripted clock and scripted failures. */
 #include "tests/runtime/support.h"
 
+#include <kiln/tensor.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@ typedef struct Mock {
   uint64_t milliseconds;
   int launches[1000]; /* by their time */
   int failing_time;
-  bool holds_loads;
+  bool refuses_writes, holds_loads;
   sem_t load_began, load_may_end;
 } Mock;
 
@@ -34,7 +35,8 @@ static kiln_status copy(void *mock, const void *from, size_t size, void *to) {
 }
 
 static kiln_status copy_in(void *mock, void *to, size_t size, const void *from) {
-  return copy(mock, from, size, to);
+  return ((Mock *)mock)->refuses_writes ? kiln_fail(KILN_ERROR_DEVICE, "the mock takes no data")
+                                        : copy(mock, from, size, to);
 }
 
 static kiln_status load(void *state, const kiln_code *code, void **loaded) {
@@ -204,6 +206,27 @@ static void a_failure_in_queued_work_reaches_the_next_sync_or_read(void) {
   release_all();
 }
 
+static void a_tensor_that_a_server_refuses_has_failed_on_every_channel(void) {
+  const float value = 7;
+  for (kiln_channel channel = KILN_CHANNEL_DIRECT; channel <= KILN_CHANNEL_QUEUE; channel++) {
+    Mock mock = {.refuses_writes = true};
+    kiln_client *client = new_client((kiln_client_options){.server = open_mock(&mock), .channel = channel});
+    kiln_backend *refusing = NULL, *willing = NULL;
+    REQUIRE_OK(kiln_backend_create(client, NULL, &refusing));
+    REQUIRE_OK(kiln_backend_create(new_client((kiln_client_options){.device = "interp"}), NULL, &willing));
+    kiln_scope_begin();
+    kiln_tensor *uploaded = kiln_from_host(refusing, &value, KILN_SHAPE(1), KILN_F32);
+    kiln_tensor *moved = kiln_to_backend(kiln_from_host(willing, &value, KILN_SHAPE(1), KILN_F32), refusing);
+    CHECK_FAILS(kiln_tensor_status(uploaded), KILN_ERROR_DEVICE, "the mock takes no data");
+    CHECK_FAILS(kiln_tensor_status(moved), KILN_ERROR_DEVICE, "the mock takes no data");
+    CHECK_OK(kiln_backend_sync(refusing));
+    kiln_scope_end(NULL);
+    kiln_backend_release(refusing);
+    kiln_backend_release(willing);
+    release_all();
+  }
+}
+
 typedef struct Stall {
   Mock mock;
   kiln_client *client;
@@ -278,5 +301,6 @@ TESTS(mock_server_tests, TEST(a_client_over_a_callers_server_can_be_registered_o
       TEST(a_refused_server_stays_the_callers), TEST(the_server_gets_everything_back),
       TEST(the_fastest_wins_and_slow_ones_leave_early), TEST(a_spent_budget_takes_the_best_ranked),
       TEST(a_failure_in_queued_work_reaches_the_next_sync_or_read),
+      TEST(a_tensor_that_a_server_refuses_has_failed_on_every_channel),
       TEST(compiling_on_one_thread_does_not_stall_another),
       TEST(an_operation_sets_result_holds_for_its_bucket_and_checksum));
