@@ -29,7 +29,7 @@ typedef struct Argument {
 #define REAL(n) arg[n].real
 #define COUNT(n) arg[n].count
 #define SIZES(n) arg[n].integers, (int)COUNT(n)
-#define AXES(n) arg[n].axes, (int)COUNT(n)
+#define AXES(n) arg[n].axes, arg[n].axes ? (int)COUNT(n) : -1
 #define RANGES(n) arg[n].ranges, (int)(COUNT(n) / 4)
 #define TENSORS(n) arg[n].tensors, COUNT(n)
 #define RESULT(n) &results[n]

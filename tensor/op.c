@@ -87,7 +87,7 @@ static kiln_backend *inspect_operands(OpCall *op, Tensors operands, kiln_backend
     if (x && x->status != KILN_OK)
       op->outermost->failure = kiln_tensor_retain(x);
     else if (x && x->backend && backend && x->backend != backend)
-      op_fail(op, "the operands are on different backends, of %s and of %s; move one with kiln_to_backend",
+      op_fail(op, "the operands are on different backends, of %s and of %s; move one to the other's",
               kiln_client_device(backend->client)->name, kiln_client_device(x->backend->client)->name);
     else if (x && x->backend)
       backend = x->backend;
@@ -183,8 +183,9 @@ bool op_axis(OpCall *op, int *axis, int rank) {
 }
 
 bool op_axes(OpCall *op, const int *axes, int count, int rank, unsigned *mask) {
-  *mask = axes ? 0 : (1U << rank) - 1;
-  if (count < 0 || (count && !axes))
+  bool names_all = !axes && count == -1;
+  *mask = names_all ? (1U << rank) - 1 : 0;
+  if (!names_all && (count < 0 || (count && !axes)))
     op_fail(op, "the list of axes cannot have %d items%s", count, axes ? "" : " and be NULL");
   for (int i = 0; axes && i < count; i++) {
     int axis = axes[i];

@@ -110,7 +110,7 @@ ShapeText shape_text(const int64_t *shape, int rank);
 /* Makes a negative axis count from the end. */
 bool op_axis(OpCall *op, int *axis, int rank);
 
-/* Gives one bit for each axis, or for all if `axes` is NULL. None may repeat. */
+/* Gives one bit for each axis, or for all with KILN_ALL_AXES. None may repeat. */
 bool op_axes(OpCall *op, const int *axes, int count, int rank, unsigned *mask);
 
 /* A rank up to 8, no negative size, and fewer than 2^60 elements. */

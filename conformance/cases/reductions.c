@@ -35,7 +35,8 @@ static Shape part_of(const Reduction *r, Shape shape, bool reduced) {
 }
 
 static kiln_tensor *apply(const Reduction *r, const Array *x) {
-  return r->op(x->tensor, r->axis_count ? r->axes : NULL, r->axis_count, true);
+  return r->axis_count ? r->op(x->tensor, r->axes, r->axis_count, true)
+                       : r->op(x->tensor, KILN_ALL_AXES, true);
 }
 
 static Shape maybe_empty(Trial *t, Shape shape) {
@@ -196,8 +197,7 @@ static void of_a_view(Trial *t) {
   kiln_tensor *x = given(t, t->type, SHAPE(3, 4), VALUES(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11))->tensor;
   x = kiln_slice(kiln_transpose(x, 0, 1), 0, 0, 2, 1);
   check_equal(t, kiln_sum(x, KILN_AXES(0), false), answer(t, t->type, SHAPE(3), VALUES(1, 9, 17)));
-  check_equal(t, kiln_sum(x, (int[]){0}, 0, false),
-              answer(t, t->type, SHAPE(2, 3), VALUES(0, 4, 8, 1, 5, 9)));
+  check_equal(t, kiln_sum(x, NULL, 0, false), answer(t, t->type, SHAPE(2, 3), VALUES(0, 4, 8, 1, 5, 9)));
 }
 
 static void of_nothing(Trial *t) {
@@ -215,6 +215,7 @@ static void errors(Trial *t) {
   kiln_tensor *x = input(t, SHAPE(3, 0))->tensor;
   CHECK_REFUSED(t, kiln_sum(x, KILN_AXES(2), false), "sum(f32[3, 0])", "axis 2");
   CHECK_REFUSED(t, kiln_var(x, KILN_AXES(1, -1), 1, false), "var(f32[3, 0])", "twice");
+  CHECK_REFUSED(t, kiln_sum(x, (int[]){0}, -1, false), "sum(f32[3, 0])", "-1 items");
   CHECK_REFUSED(t, kiln_max(x, KILN_AXES(1), false), "max(f32[3, 0])", "size 0");
   CHECK_REFUSED(t, kiln_argmin(x, KILN_ALL_AXES, false), "argmin(f32[3, 0])", "size 0");
 }

@@ -23,8 +23,8 @@ typedef struct kiln_tensor kiln_tensor;
   ((kiln_tensor *[]){__VA_ARGS__}), (sizeof((kiln_tensor *[]){__VA_ARGS__}) / sizeof(kiln_tensor *))
 #endif
 
-/* In place of KILN_AXES: kiln_sum(x, KILN_ALL_AXES, false). */
-#define KILN_ALL_AXES NULL, 0
+/* In place of KILN_AXES: kiln_sum(x, KILN_ALL_AXES, false). A count of 0 names no axis. */
+#define KILN_ALL_AXES NULL, -1
 
 /* Backends */
 

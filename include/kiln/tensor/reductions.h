@@ -1,4 +1,4 @@
-/* Reductions over any axes, or over all of them if `axes` is NULL. With `keepdims`, those axes stay,
+/* Reductions over any axes, or over KILN_ALL_AXES. With `keepdims`, those axes stay,
  * with size 1. The order of the terms is not specified. */
 #ifndef KILN_TENSOR_REDUCTIONS_H
 #define KILN_TENSOR_REDUCTIONS_H
@@ -17,7 +17,8 @@ kiln_tensor *kiln_prod(kiln_tensor *x, const int *axes, int axis_count, bool kee
 /* An integer or bool tensor gives the backend's float type. NaN if there are no elements. */
 kiln_tensor *kiln_mean(kiln_tensor *x, const int *axes, int axis_count, bool keepdims);
 
-/* Likewise. The squared distances from the mean, summed and divided by their count less `correction`. */
+/* Likewise. The squared distances from the mean, summed and divided by their count less `correction`, or by 0
+ * if that is negative. */
 kiln_tensor *kiln_var(kiln_tensor *x, const int *axes, int axis_count, double correction, bool keepdims);
 
 /* NaN if any element is. An empty axis is an error. */

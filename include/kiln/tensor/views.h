@@ -20,14 +20,14 @@ kiln_tensor *kiln_transpose(kiln_tensor *x, int axis0, int axis1);
 
 kiln_tensor *kiln_broadcast_to(kiln_tensor *x, const int64_t *shape, int rank);
 
-/* Reverses those axes, or all of them if `axes` is NULL. */
+/* Reverses those axes, or KILN_ALL_AXES. */
 kiln_tensor *kiln_flip(kiln_tensor *x, const int *axes, int axis_count);
 
 /* Python's `start:stop:step` on one axis: a negative position counts from the end, one out of range is
  * clamped, and the step may be negative. INT64_MAX and INT64_MIN lie past either end. */
 kiln_tensor *kiln_slice(kiln_tensor *x, int axis, int64_t start, int64_t stop, int64_t step);
 
-/* Drops those axes, which must have size 1; or all such axes if `axes` is NULL. */
+/* Drops those axes, which must have size 1; or with KILN_ALL_AXES, all that have. */
 kiln_tensor *kiln_squeeze(kiln_tensor *x, const int *axes, int axis_count);
 
 /* Adds an axis of size 1, which is `axis` of the result. */
