@@ -100,8 +100,8 @@ static kiln_status set_up(kiln_client *client, const kiln_backend_options *given
 
 kiln_status kiln_backend_create(kiln_client *client, const kiln_backend_options *options,
                                 kiln_backend **backend) {
+  CLEAR_RESULT(backend);
   REQUIRE_POINTERS(client && backend);
-  *backend = NULL;
   kiln_backend *created = calloc(1, sizeof *created);
   if (!created)
     return out_of_host_memory();

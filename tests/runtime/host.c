@@ -353,13 +353,15 @@ static void a_failure_leaves_null(void) {
   kiln_handle *handle = (void *)&stale, *slice = (void *)&stale;
   kiln_module *module = (void *)&stale;
   kiln_kernel *kernel = (void *)&stale;
+  kiln_backend *backend = (void *)&stale;
   CHECK_FAILS(kiln_client_open("none", NULL, &client), KILN_ERROR_UNAVAILABLE, "no device");
   CHECK_FAILS(kiln_client_create_full_precision(client, &twin), KILN_ERROR_ARGUMENT, "NULL");
   CHECK_FAILS(kiln_handle_create_from_host(client, &stale, 1, &handle), KILN_ERROR_ARGUMENT, "NULL");
   CHECK_FAILS(kiln_handle_slice(handle, 0, 1, &slice), KILN_ERROR_ARGUMENT, "NULL");
   CHECK_FAILS(kiln_module_parse("bad", "{", 1, &module), KILN_ERROR_KERNEL, "bad:1:1");
   CHECK_FAILS(kiln_kernel_create(module, NULL, NULL, 0, &kernel), KILN_ERROR_ARGUMENT, "NULL");
-  CHECK(!client && !twin && !handle && !slice && !module && !kernel);
+  CHECK_FAILS(kiln_backend_create(client, NULL, &backend), KILN_ERROR_ARGUMENT, "NULL");
+  CHECK(!client && !twin && !handle && !slice && !module && !kernel && !backend);
 }
 
 TESTS(host_tests, TEST(racing_threads_get_one_server), TEST(devices_are_listed_with_their_facts),
