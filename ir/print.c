@@ -1,4 +1,5 @@
 /* Typed IR as kernel source. SSA values become variables; a loop's parameter and result share one. */
+#include "base/text.h"
 #include "ir/ir.h"
 
 #include <inttypes.h>
@@ -297,10 +298,6 @@ static void print_header(Printer *p) {
   PUT(p, "\n  grid ");
   print_values(p, function->header->body.yields.items, 3);
   p->nested = false;
-}
-
-static bool starts_with(const char *name, const char *prefix) {
-  return strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
 static bool is_taken(const Routine *kernel, const char *prefix) {

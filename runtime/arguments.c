@@ -11,10 +11,6 @@ uint8_t size_bucket(int64_t size) {
   return (uint8_t)(size == 0 ? 0 : 1 + ceil_log2(size));
 }
 
-static bool is_written(const Parameter *parameter) {
-  return parameter->declared.role == KILN_OUT || parameter->declared.role == KILN_INOUT;
-}
-
 static kiln_status bind_scalar(const kiln_arg *arg, kiln_type type, int64_t *slot) {
   if (arg->handle)
     return fail(KILN_ERROR_ARGUMENT, "it must be a scalar, but is a tensor");
@@ -136,7 +132,7 @@ static kiln_status bind_tensor(const kiln_client *client, const kiln_kernel *ker
                                const kiln_arg *arg, Arguments *bound) {
   const Parameter *parameter = &kernel->routine->parameters.items[index];
   View *view = &bound->views[index];
-  bool written = is_written(parameter);
+  bool written = is_written(parameter->declared.role);
   if (!arg->handle)
     return fail(KILN_ERROR_ARGUMENT, "it must be a tensor, but has no handle");
   TRY(view_from_arg(arg, client->device, view));
@@ -208,7 +204,7 @@ kiln_status arguments_bind(const kiln_client *client, const kiln_kernel *kernel,
     if (bind_one(client, kernel, i, &args[i], bound) != KILN_OK)
       return blame(routine, i);
   for (int i = 0; i < routine->parameters.count; i++)
-    if (is_written(&routine->parameters.items[i]) && check_aliases(routine, i, bound) != KILN_OK)
+    if (is_written(routine->parameters.items[i].declared.role) && check_aliases(routine, i, bound) != KILN_OK)
       return blame(routine, i);
   return KILN_OK;
 }

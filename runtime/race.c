@@ -51,8 +51,7 @@ static kiln_status add_stand_in(Race *race, int written) {
 
 static kiln_status add_stand_ins(Race *race) {
   for (int i = 0; i < race->arg_count; i++)
-    if ((race->roles[i] == KILN_OUT || race->roles[i] == KILN_INOUT) && !view_is_empty(&race->views[i]) &&
-        !race->stand_ins[i].handle)
+    if (is_written(race->roles[i]) && !view_is_empty(&race->views[i]) && !race->stand_ins[i].handle)
       TRY(add_stand_in(race, i));
   return refresh(race, true);
 }

@@ -3,17 +3,12 @@
 #include "runtime/kernel.h"
 #include "tensor/backend.h"
 
-static bool is_written(const kiln_kernel *kernel, size_t parameter) {
-  kiln_role role = kiln_kernel_parameter(kernel, parameter)->role;
-  return role == KILN_OUT || role == KILN_INOUT;
-}
-
 static bool check_call(OpCall *op, const kiln_kernel *kernel, size_t arg_count, size_t result_count) {
   if (!kernel)
     return op_check(op, fail(KILN_ERROR_ARGUMENT, "the kernel is NULL"));
   size_t parameters = (size_t)kernel->routine->parameters.count, written = 0;
   for (size_t i = 0; i < parameters; i++)
-    written += is_written(kernel, i);
+    written += is_written(kiln_kernel_parameter(kernel, i)->role);
   if (arg_count != parameters || result_count != written)
     op_fail(
         op,
@@ -26,7 +21,7 @@ static bool check_call(OpCall *op, const kiln_kernel *kernel, size_t arg_count, 
 static kiln_tensor *argument_for(OpCall *op, const kiln_kernel *kernel, size_t parameter, kiln_tensor *x) {
   if (is_scalar(x))
     return x;
-  if (!is_written(kernel, parameter))
+  if (!is_written(kiln_kernel_parameter(kernel, parameter)->role))
     return op_operand(op, kernel->body ? kiln_contiguous(x) : x);
   return has_contents(x->term) ? op_copy(op, x) : op_empty(op, x->layout.shape, x->layout.rank, x->type);
 }
@@ -63,7 +58,7 @@ static void call_kernel(OpCall *op, kiln_kernel *kernel, Tensors given, kiln_ten
   kiln_arg args[MAX_PARAMETERS];
   for (size_t i = 0, found = 0; i < given.count; i++) {
     tensors[i] = argument_for(op, kernel, i, given.items[i]);
-    if (found < result_count && is_written(kernel, i))
+    if (found < result_count && is_written(kiln_kernel_parameter(kernel, i)->role))
       results[found++] = tensors[i];
   }
   if (!op_check(op, kiln_evaluate(tensors, given.count)))

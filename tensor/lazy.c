@@ -323,7 +323,7 @@ void op_launch(OpCall *op, const OpLaunch *launch) {
   for (int i = 0; i < task->arg_count; i++) {
     const kiln_parameter *parameter = &kernel->parameters.items[i].declared;
     task->args[i] = task_arg(op, parameter, launch->args.items[i]);
-    task->written |= (uint64_t)(parameter->role == KILN_OUT || parameter->role == KILN_INOUT) << i;
+    task->written |= (uint64_t)is_written(parameter->role) << i;
   }
   add_task(op, task);
 }

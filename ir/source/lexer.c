@@ -1,5 +1,6 @@
 #include "ir/source/lexer.h"
 
+#include "base/text.h"
 #include "ir/source/utf8.h"
 
 #include <locale.h>
@@ -155,10 +156,6 @@ const char *lexer_string(const Lexer *lexer, Token token, Arena *arena) {
   for (char *out = string; *cursor != '"'; out++)
     *out = string_byte(&cursor);
   return string;
-}
-
-static bool starts_with(const char *text, const char *prefix) {
-  return *text == *prefix && strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 /* The longest operator that `text` starts with; of size 0 if there is none. The table lists them first. */

@@ -139,6 +139,10 @@ typedef struct Parameter {
   LIST(VirtualStep) steps; /* if it is virtual */
 } Parameter;
 
+static inline bool is_written(kiln_role role) {
+  return role == KILN_OUT || role == KILN_INOUT;
+}
+
 /* A kernel or a function. */
 struct Routine {
   const char *name;

@@ -140,7 +140,7 @@ static const char *take_message(Arena *arena, char *message) {
   return copy;
 }
 
-static bool has_feature(const char *features, const char *feature) {
+bool has_feature(const char *features, const char *feature) {
   const char *found = strstr(features, feature);
   while (found && !strchr(",", found[strlen(feature)]))
     found = strstr(found + 1, feature);

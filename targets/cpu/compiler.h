@@ -13,4 +13,7 @@ kiln_status cpu_compiler_create(const char *target, Compiler **compiler);
  * alone, without cpu_add_interface's symbols. */
 kiln_status cpu_compiler_for_device(Compiler **compiler);
 
+/* Whether LLVM's list, such as "+sse2,-avx512f", has a feature such as "+sse2". */
+bool has_feature(const char *features, const char *feature);
+
 #endif

@@ -53,18 +53,9 @@ static void destroy(void *workspace) {
   free(workspace);
 }
 
-/* `features` is LLVM's list, such as "+sse2,-avx512f". */
-static bool has_feature(const char *features, const char *name) {
-  size_t length = strlen(name);
-  for (const char *at = features; (at = strchr(at, '+')); at++)
-    if (strncmp(at + 1, name, length) == 0 && (at[1 + length] == ',' || !at[1 + length]))
-      return true;
-  return false;
-}
-
 static kiln_status describe(int index, DeviceFacts *facts) {
-  static const char *const notable[] = {"sse2",    "avx2",       "fma",        "f16c",
-                                        "avx512f", "avx512bf16", "avx512vnni", "neon"};
+  static const char *const notable[] = {"+sse2",    "+avx2",       "+fma",        "+f16c",
+                                        "+avx512f", "+avx512bf16", "+avx512vnni", "+neon"};
   (void)index;
   char *model = LLVMGetHostCPUName();
   char *features = LLVMGetHostCPUFeatures();
@@ -73,7 +64,7 @@ static kiln_status describe(int index, DeviceFacts *facts) {
   for (int i = 0; i < COUNT_OF(notable); i++)
     if (has_feature(features, notable[i]))
       length +=
-          (size_t)snprintf(facts->features + length, sizeof facts->features - length, "%s ", notable[i]);
+          (size_t)snprintf(facts->features + length, sizeof facts->features - length, "%s ", notable[i] + 1);
   snprintf(facts->features + length, sizeof facts->features - length, "threads=%d", omp_get_max_threads());
   facts->memory = host_memory_size();
   LLVMDisposeMessage(features);
