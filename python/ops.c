@@ -93,6 +93,16 @@ static bool take_integer(const Call *call, PyObject *object, int64_t limit, int6
   return !PyErr_Occurred();
 }
 
+static bool take_type(const Call *call, PyObject *object, int64_t *type) {
+  PyObject *code = PyObject_GetAttrString(object, "_code");
+  if (!code)
+    return PyErr_Format(PyExc_TypeError, "%s() takes a type such as kiln.float32, not %R", call->name,
+                        object);
+  bool taken = take_integer(call, code, KILN_F64, type);
+  Py_DECREF(code);
+  return taken;
+}
+
 static bool take_item(Call *call, char letter, PyObject *object, size_t n, Argument *list) {
   if (letter == 'm')
     return (list->tensors[n] = operand_from_object(object, call->name, &call->backend));
@@ -143,11 +153,7 @@ static bool take_argument(Call *call, char letter, PyObject *object, Argument *a
   case 'i': return take_integer(call, object, INT_MAX, &arg->integer);
   case 'l': return take_integer(call, object, INT64_MAX, &arg->integer);
   case 'b': return (arg->integer = PyObject_IsTrue(object)) >= 0;
-  case 'y':
-    if (PyLong_Check(object) && !PyLong_CheckExact(object))
-      return take_integer(call, object, KILN_F64, &arg->integer);
-    PyErr_Format(PyExc_TypeError, "%s() takes a type such as kiln.float32, not %R", call->name, object);
-    return false;
+  case 'y': return take_type(call, object, &arg->integer);
   case 'f':
     arg->real = PyFloat_AsDouble(object);
     return !PyErr_Occurred() || (PyErr_ExceptionMatches(PyExc_TypeError) && refuse(call, "a number", object));

@@ -39,7 +39,7 @@ class Backend:
         fast: bool = False,
     ) -> None:
         self._types = checked(float_type), checked(int_type), checked(bool_type)
-        self._capsule = _kiln.backend_create(device, *self._types, fast)
+        self._capsule = _kiln.backend_create(device, float_type._code, int_type._code, bool_type._code, fast)
         self._name, self._device, self._has_autodiff, *_ = _kiln.backend_describe(self)
 
     def __repr__(self) -> str:

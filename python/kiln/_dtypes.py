@@ -9,8 +9,8 @@ __all__ = [
 ]  # fmt: skip
 
 
-class DType(enum.IntEnum):
-    """An element type, under the array API's name. The values are those of kiln_type."""
+class DType(enum.Enum):
+    """An element type, under the array API's name. It is no number, so it cannot be mistaken for one."""
 
     bool = 1
     int8 = 2
@@ -38,7 +38,12 @@ class DType(enum.IntEnum):
 
     @property
     def is_floating_point(self) -> builtins.bool:
-        return self >= DType.float16
+        return self._code >= DType.float16._code
+
+    @property
+    def _code(self) -> int:
+        """Its kiln_type."""
+        return self.value
 
 
 bool = DType.bool

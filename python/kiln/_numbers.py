@@ -42,13 +42,13 @@ def from_nested(nested: object, backend: Backend, dtype: DType | None = None) ->
         if not hasattr(kind, "__float__") or hasattr(kind, "__len__"):
             raise TypeError(f"asarray() takes a DLPack array, a number or lists of numbers, not {kind}")
     dtype = type_for(level, backend) if dtype is None else checked(dtype)
-    return ops.reshape(_kiln.from_numbers(backend, level, dtype), shape)
+    return ops.reshape(_kiln.from_numbers(backend, level, dtype._code), shape)
 
 
 def to_nested(x: "Tensor") -> Any:
     elements = bytearray(x.size * x.dtype.itemsize)
     _kiln.to_host(x, elements)
-    wide = memoryview(_kiln.widen(elements, x.dtype))
+    wide = memoryview(_kiln.widen(elements, x._type))
     level: list[Any] = list(
         wide.cast("d") if x.dtype.is_floating_point else wide.cast("Q" if x.dtype is DType.uint64 else "q")
     )

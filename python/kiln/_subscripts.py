@@ -18,7 +18,7 @@ Key: TypeAlias = "Subscript | tuple[Subscript, ...]"
 
 
 def _is_mask(item: object) -> bool:
-    return isinstance(item, TensorBase) and item._type == DType.bool
+    return isinstance(item, TensorBase) and item._type == DType.bool._code
 
 
 def _is_position(item: object) -> bool:

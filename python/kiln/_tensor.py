@@ -20,7 +20,7 @@ Operand: TypeAlias = "Tensor | float"
 
 Integers: TypeAlias = int | Sequence[int]
 
-_DTYPES = {int(dtype): dtype for dtype in DType}
+_DTYPES = {dtype._code: dtype for dtype in DType}
 _MAX_PRINTED = 64
 
 
