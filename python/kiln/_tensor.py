@@ -20,6 +20,8 @@ Operand: TypeAlias = "Tensor | float"
 
 Integers: TypeAlias = int | Sequence[int]
 
+_Binary: TypeAlias = Callable[["Tensor", Operand], "Tensor"]
+
 _DTYPES = {dtype._code: dtype for dtype in DType}
 _MAX_PRINTED = 64
 
@@ -33,12 +35,36 @@ def _unary(op: Callable[..., "Tensor"]) -> Callable[["Tensor"], "Tensor"]:
     return lambda x: op(x)
 
 
-def _forward(op: Callable[..., "Tensor"]) -> Callable[["Tensor", Operand], "Tensor"]:
+def _forward(op: Callable[..., "Tensor"]) -> _Binary:
     return lambda x, other: op(x, other)
 
 
-def _reflected(op: Callable[..., "Tensor"]) -> Callable[["Tensor", Operand], "Tensor"]:
+def _reflected(op: Callable[..., "Tensor"]) -> _Binary:
     return lambda x, other: op(other, x)
+
+
+def _kind(dtype: DType) -> int:
+    return 2 if dtype.is_floating_point else int(dtype is not DType.bool)
+
+
+def _in_place(op: Callable[..., "Tensor"]) -> _Binary:
+    """Gives the object a new value, as an assignment to its subscript does. The shape and the type stay."""
+
+    def update(x: "Tensor", other: Operand) -> "Tensor":
+        result = op(x, other)
+        if result.shape != x.shape or _kind(result.dtype) > _kind(x.dtype):
+            raise ArgumentError(
+                f"{op.__name__} in place: a result of {result.dtype} and shape {result.shape} "
+                f"does not fit a tensor of {x.dtype} and shape {x.shape}"
+            )
+        x._become(result if result.dtype is x.dtype else ops.astype(result, x.dtype))
+        return x
+
+    return update
+
+
+def _operators(op: Callable[..., "Tensor"]) -> tuple[_Binary, _Binary, _Binary]:
+    return _forward(op), _reflected(op), _in_place(op)
 
 
 def _equality(op: Callable[..., "Tensor"]) -> Any:
@@ -85,19 +111,19 @@ class Tensor(_kiln.TensorBase):
     def to_device(self, device: Backend | str, /) -> "Tensor":
         return ops.to_backend(default_backend(device), self)
 
-    __add__, __radd__ = _forward(ops.add), _reflected(ops.add)
-    __sub__, __rsub__ = _forward(ops.subtract), _reflected(ops.subtract)
-    __mul__, __rmul__ = _forward(ops.multiply), _reflected(ops.multiply)
-    __truediv__, __rtruediv__ = _forward(ops.divide), _reflected(ops.divide)
-    __floordiv__, __rfloordiv__ = _forward(ops.floor_divide), _reflected(ops.floor_divide)
-    __mod__, __rmod__ = _forward(ops.remainder), _reflected(ops.remainder)
-    __pow__, __rpow__ = _forward(ops.pow), _reflected(ops.pow)
-    __matmul__, __rmatmul__ = _forward(ops.matmul), _reflected(ops.matmul)
-    __and__, __rand__ = _forward(ops.bitwise_and), _reflected(ops.bitwise_and)
-    __or__, __ror__ = _forward(ops.bitwise_or), _reflected(ops.bitwise_or)
-    __xor__, __rxor__ = _forward(ops.bitwise_xor), _reflected(ops.bitwise_xor)
-    __lshift__, __rlshift__ = _forward(ops.bitwise_left_shift), _reflected(ops.bitwise_left_shift)
-    __rshift__, __rrshift__ = _forward(ops.bitwise_right_shift), _reflected(ops.bitwise_right_shift)
+    __add__, __radd__, __iadd__ = _operators(ops.add)
+    __sub__, __rsub__, __isub__ = _operators(ops.subtract)
+    __mul__, __rmul__, __imul__ = _operators(ops.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(ops.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(ops.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(ops.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(ops.pow)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(ops.matmul)
+    __and__, __rand__, __iand__ = _operators(ops.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(ops.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(ops.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(ops.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(ops.bitwise_right_shift)
     __lt__, __le__ = _forward(ops.less), _forward(ops.less_equal)
     __gt__, __ge__ = _forward(ops.greater), _forward(ops.greater_equal)
     __eq__: Callable[["Tensor", object], "Tensor"] = _equality(ops.equal)  # type: ignore[assignment]

@@ -201,6 +201,27 @@ def test_assignment_changes_one_object(on, key, value):
         assert_same(other, GRID)
 
 
+@pytest.mark.parametrize("name", "add sub mul floordiv mod pow matmul and or xor lshift rshift".split())
+def test_an_operator_in_place_changes_one_object(on, name):
+    first, other = np.array([[5, 6], [7, 8]], "i4"), np.array([[1, 2], [3, 2]], "i8")
+    x, update = on(first), getattr(operator, f"i{name}")
+    view = x[...]
+    assert update(x, on(other)) is x
+    assert_same(x, update(first.copy(), other))
+    assert_same(view, first)
+
+
+def test_an_operator_in_place_keeps_the_type_and_the_shape(on):
+    halves, counts = on([1, 3], kiln.float16), on([1, 3])
+    halves /= on([2.0], kiln.float64)
+    assert_same(halves, np.float16([0.5, 1.5]))
+    with pytest.raises(kiln.ArgumentError, match=r"divide in place: .*kiln.float32.*kiln.int64"):
+        counts /= 2
+    with pytest.raises(kiln.ArgumentError, match=r"add in place: .*\(2, 2\).*\(2,\)"):
+        counts += on([[1], [2]])
+    assert counts.tolist() == [1, 3]
+
+
 def test_assignment_reuses_the_memory(backend, on):
     cache = on(GRID)
     before = backend.counts.reuses
