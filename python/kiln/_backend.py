@@ -1,6 +1,6 @@
 """Backends: where tensors live."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from . import _kiln
 from ._dtypes import DType, checked
@@ -12,7 +12,8 @@ __all__ = ["Backend", "default_backend"]
 DLPACK_CPU, DLPACK_CUDA, DLPACK_ROCM = 1, 2, 10
 
 
-class Counts(NamedTuple):
+@dataclass(frozen=True)
+class Counts:
     """What a backend has done so far."""
 
     launches: int

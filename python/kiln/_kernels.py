@@ -1,8 +1,9 @@
 """Loading kernels, and listing devices."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from . import _kiln
 from ._kiln import Kernel
@@ -52,7 +53,8 @@ def load(
     return compile(source, os.fspath(path), full_precision=full_precision, fast=fast, interpret=interpret)
 
 
-class Device(NamedTuple):
+@dataclass(frozen=True)
+class Device:
     name: str
     model: str | None
     features: str | None

@@ -1,5 +1,6 @@
 """Quantized tensors: float tensors that are kept as (code - zero_point) * scale. Every op takes one."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from . import _kiln
@@ -15,7 +16,8 @@ __all__ = [
 _PER_TENSOR, _PER_CHANNEL, _PER_GROUP = range(3)
 
 
-class Quantization(NamedTuple):
+@dataclass(frozen=True)
+class Quantization:
     """A scheme. By default, the whole tensor shares one scale."""
 
     bits: int = 8
