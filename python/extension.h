@@ -30,6 +30,8 @@ typedef struct VersionedTensor {
   DLTensor view;
 } VersionedTensor;
 
+enum { FLAG_READ_ONLY = 1, FLAG_IS_COPIED = 2 };
+
 /* An array's memory, on loan for one call. All zeros is no loan. */
 typedef struct Loan {
   VersionedTensor tensor;          /* with no deleter */

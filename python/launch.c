@@ -29,6 +29,8 @@ static bool borrow_arguments(Launch *launch, PyObject *const *values) {
             ? !number_from_object(values[i], parameter->name, &launch->args[i].scalar)
             : !loan_begin(values[i], parameter->name, &launch->loans[i]))
       return false;
+    if (launch->only_tunes) /* which writes to no argument */
+      launch->loans[i].tensor.flags &= ~(uint64_t)FLAG_READ_ONLY;
   }
   return true;
 }

@@ -174,7 +174,7 @@ static PyObject *make_capsule(VersionedTensor *exported, bool is_versioned) {
   DLManagedTensor *wrapper = NULL;
   if (is_versioned) {
     capsule = PyCapsule_New(exported, "dltensor_versioned", delete_unused_capsule);
-  } else if (exported->flags) {
+  } else if (exported->flags & FLAG_READ_ONLY) {
     PyErr_SetString(PyExc_BufferError, "the memory is read-only, which DLPack before 1.0 cannot say");
   } else if (!(wrapper = malloc(sizeof *wrapper))) {
     PyErr_NoMemory();
@@ -189,13 +189,14 @@ static PyObject *make_capsule(VersionedTensor *exported, bool is_versioned) {
   return capsule;
 }
 
-/* (tensor, whether the consumer knows DLPack 1) to (capsule, whether any stride is negative). */
+/* (tensor, whether the consumer knows DLPack 1, whether the tensor is a copy that nobody else has) to
+ * (capsule, whether any stride is negative). */
 static PyObject *to_dlpack(PyObject *self, PyObject *arguments) {
   (void)self;
   PyObject *object, *owner = NULL;
-  int is_versioned;
+  int is_versioned, is_copy;
   kiln_tensor *tensor;
-  if (!PyArg_ParseTuple(arguments, "Op", &object, &is_versioned) ||
+  if (!PyArg_ParseTuple(arguments, "Opp", &object, &is_versioned, &is_copy) ||
       !(tensor = operand_from_object(object, "__dlpack__", &owner)))
     return NULL;
   VersionedTensor *exported;
@@ -205,6 +206,8 @@ static PyObject *to_dlpack(PyObject *self, PyObject *arguments) {
   release_tensors(&tensor, 1);
   if (!is_exported)
     return NULL;
+  if (is_copy)
+    exported->flags = FLAG_IS_COPIED;
   for (int axis = 0; axis < exported->view.ndim; axis++)
     runs_backwards |= exported->view.strides[axis] < 0;
   return Py_BuildValue("NN", make_capsule(exported, is_versioned), PyBool_FromLong(runs_backwards));

@@ -1,4 +1,5 @@
 /* Tensors from and to the host, handles, DLPack and other backends. */
+#include "runtime/dlpack.h"
 #include "runtime/view.h"
 #include "tensor/backend.h"
 
@@ -107,11 +108,13 @@ kiln_status kiln_to_host(kiln_tensor *tensor, void *data, size_t size) {
 }
 
 kiln_status kiln_to_dlpack(kiln_tensor *tensor, struct DLManagedTensorVersioned **result) {
+  CLEAR_RESULT(result);
   REQUIRE_POINTERS(result);
-  *result = NULL;
   kiln_arg view;
   TRY(open_view("to_dlpack", tensor, false, &view));
   kiln_status status = kiln_handle_export_dlpack(tensor->backend->client, &view, result);
+  if (status == KILN_OK)
+    (*result)->flags |= DLPACK_FLAG_BITMASK_READ_ONLY;
   kiln_handle_release(view.handle);
   return status;
 }

@@ -213,17 +213,19 @@ class Tensor(_kiln.TensorBase):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """Evaluates the tensor and shares its memory, which the consumer should only read."""
+        """Evaluates the tensor and shares its memory as read-only, or gives a copy that may be written."""
         moves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
         if moves and copy is False:
             raise BufferError(f"a tensor on {self.device.device} cannot reach another device without a copy")
         backend = backend_at(*dl_device) if dl_device and moves else self.device
         is_versioned = max_version is not None and max_version[0] >= 1
+        # A consumer from before DLPack 1.0 cannot be told that memory is read-only.
+        copies = copy or moves or (copy is None and not is_versioned)
         capsule, runs_backwards = _kiln.to_dlpack(
-            _kiln.copy(self, backend) if copy or moves else self, is_versioned
+            _kiln.copy(self, backend) if copies else self, is_versioned, copies
         )
         if runs_backwards and copy is None:  # which PyTorch cannot take
-            capsule, _ = _kiln.to_dlpack(ops.contiguous(self), is_versioned)
+            capsule, _ = _kiln.to_dlpack(ops.contiguous(self), is_versioned, False)
         kind, _ = dlpack_device(backend)
         if kind != DLPACK_CPU and stream not in (None, -1, 1 if kind == DLPACK_CUDA else 0):
             backend.sync()  # its work is on the default stream

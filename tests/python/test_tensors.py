@@ -328,6 +328,18 @@ def test_exported_memory_outlives_its_tensor():
     np.testing.assert_array_equal(array, GRID)
 
 
+def test_shared_memory_is_read_only_and_a_copy_is_not(kernels):
+    x, add = kiln.asarray([1.0, 2.0]), kiln.load(kernels / "add.kiln").add
+    shared, copied = np.from_dlpack(x), np.from_dlpack(x, copy=True)
+    with pytest.raises(ValueError, match="read-only"):
+        shared += 5
+    with pytest.raises(kiln.ArgumentError, match="read-only"):
+        add(x, x, shared)
+    add(x, x, copied)
+    add.tune(copied, copied, x)
+    assert (x.tolist(), copied.tolist()) == ([1, 2], [2, 4])
+
+
 def test_dlpack_before_version_1(on):
     class Old:
         def __init__(self, array):
@@ -335,6 +347,10 @@ def test_dlpack_before_version_1(on):
             self.__dlpack_device__ = array.__dlpack_device__
 
     assert_same(kiln.from_dlpack(Old(on(GRID))), GRID)
+    x = kiln.asarray(GRID)
+    assert not np.shares_memory(np.from_dlpack(Old(x)), np.from_dlpack(x))
+    with pytest.raises(BufferError, match="read-only"):
+        x.__dlpack__(copy=False)
 
 
 def test_a_kernel_applies_to_tensors(kernels, on):

@@ -63,6 +63,7 @@ static void every_type_goes_through_dlpack(void) {
     kiln_tensor *x = kiln_from_host(backend, elements, KILN_SHAPE(2, 2), type);
     REQUIRE_OK(kiln_to_dlpack(kiln_transpose(x, 0, 1), &shared));
     CHECK_INT(shared->dl_tensor.strides[0], 1);
+    CHECK_INT(shared->flags, DLPACK_FLAG_BITMASK_READ_ONLY);
     x = kiln_transpose(kiln_from_dlpack(backend, shared), 0, 1);
     CHECK_INT(kiln_tensor_type(x), type);
     CHECK_OK(kiln_to_host(x, seen, 4 * kiln_type_size(type)));

@@ -133,8 +133,8 @@ struct DLManagedTensorVersioned;
  * No op ever writes to the memory. */
 kiln_tensor *kiln_from_dlpack(kiln_backend *backend, struct DLManagedTensorVersioned *tensor);
 
-/* Evaluates the tensor and shares its memory, to which no op writes from then on. The caller calls the
- * result's deleter. */
+/* Evaluates the tensor and shares its memory, to which no op writes from then on. The result is flagged
+ * as read-only. The caller calls its deleter. */
 kiln_status kiln_to_dlpack(kiln_tensor *tensor, struct DLManagedTensorVersioned **result);
 
 /* The same elements on another backend. It evaluates them, and copies them unless the two share a server. */
