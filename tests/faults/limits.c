@@ -1,7 +1,10 @@
-/* Input far past each limit that the docs state is refused, by a process with little memory and CPU time. */
+/* Input far past each limit that the docs state is refused, by a process with little memory and CPU time.
+ * Plans past theirs push out the oldest. */
 #include "tests/faults/faults.h"
 
+#include <kiln/interop.h>
 #include <kiln/tensor.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,6 +84,25 @@ static void refuse_launches(kiln_client *client) {
   EXPECT(strstr(kiln_error_message(), "gpu.warps must be a power of two up to 32"));
 }
 
+/* The memory is never touched, so it need not be there. */
+static void refuse_tangled_strides(kiln_client *client) {
+  static const char text[] = "kernel k(out y: u8[N, N, N, N, N, N, N, N]) grid 0 {}";
+  static char start;
+  int64_t shape[KILN_MAX_RANK], strides[KILN_MAX_RANK];
+  for (int axis = 0; axis < KILN_MAX_RANK; axis++) {
+    shape[axis] = 10;
+    strides[axis] = (int64_t)(cbrt(axis + 9.5) * 0x1p40);
+  }
+  kiln_module *module = NULL;
+  kiln_kernel *kernel = NULL;
+  kiln_arg y = {NULL, KILN_U8, KILN_MAX_RANK, shape, .strides = strides};
+  EXPECT(kiln_module_parse("tangled.kiln", text, sizeof text - 1, &module) == KILN_OK);
+  EXPECT(kiln_kernel_create(module, NULL, NULL, 0, &kernel) == KILN_OK);
+  EXPECT(kiln_handle_import(client, &start, (size_t)1 << 48, NULL, NULL, &y.handle) == KILN_OK);
+  EXPECT(kiln_client_execute(client, kernel, &y, 1) == KILN_ERROR_ARGUMENT);
+  EXPECT(strstr(kiln_error_message(), "too tangled"));
+}
+
 static void refuse_calls(const void *unused) {
   (void)unused;
   static kiln_role roles[MANY];
@@ -103,6 +125,7 @@ static void refuse_calls(const void *unused) {
   expect_refusal(kiln_client_autotune_execute(client, &set, args, 0), "1024 candidates");
 
   refuse_launches(client);
+  refuse_tangled_strides(client);
 
   kiln_handle *handle = NULL;
   EXPECT(kiln_handle_create(client, SIZE_MAX, &handle) == KILN_ERROR_MEMORY);
@@ -180,6 +203,47 @@ static void tensors_are_refused(void) {
   CHECK_INT(trial((Faults){0}, refuse_tensors, NULL), 0);
 }
 
+/* Each number has a structure of its own: a chain that doubles, and then adds or takes 1, for each bit. */
+static void compute_by_bits(kiln_backend *backend, int number, int bits) {
+  int32_t expected = 0, actual = 0;
+  kiln_scope_begin();
+  kiln_tensor *x = kiln_from_host(backend, &actual, NULL, 0, KILN_I32);
+  for (int bit = 0; bit < bits; bit++) {
+    bool adds = number >> bit & 1;
+    x = (adds ? kiln_add : kiln_subtract)(kiln_add(x, x), kiln_scalar_int(1));
+    expected = 2 * expected + (adds ? 1 : -1);
+  }
+  EXPECT(kiln_to_host(x, &actual, sizeof actual) == KILN_OK && actual == expected);
+  kiln_scope_end(NULL);
+}
+
+static size_t plans_made(kiln_backend *backend) {
+  kiln_backend_info info = {.size = sizeof info};
+  EXPECT(kiln_backend_describe(backend, &info) == KILN_OK);
+  return info.plans;
+}
+
+static void outgrow_plans(const void *unused) {
+  (void)unused;
+  enum { BITS = 13, PLANS = 6000, REVISITED = 50 };
+  kiln_client *client = NULL;
+  kiln_backend *backend = NULL;
+  EXPECT(kiln_client_open("interp", NULL, &client) == KILN_OK);
+  EXPECT(kiln_backend_create(client, NULL, &backend) == KILN_OK);
+  for (int number = 0; number < PLANS; number++)
+    compute_by_bits(backend, number, BITS);
+  for (int number = PLANS - REVISITED; number < PLANS; number++)
+    compute_by_bits(backend, number, BITS);
+  EXPECT(plans_made(backend) == PLANS);
+  for (int number = 0; number < REVISITED; number++)
+    compute_by_bits(backend, number, BITS);
+  EXPECT(plans_made(backend) > PLANS + REVISITED / 2);
+}
+
+static void the_oldest_plans_are_dropped(void) {
+  CHECK_INT(trial((Faults){0}, outgrow_plans, NULL), 0);
+}
+
 #define SOURCE(name, ...)                                                                                    \
   {                                                                                                          \
     "limit/" name, source_is_refused, &(Source) {                                                            \
@@ -223,5 +287,6 @@ const Test limit_tests[] = {
         0, "gfx942", "shared memory"),
     {"limit/calls", calls_are_refused, NULL},
     {"limit/tensors", tensors_are_refused, NULL},
+    {"limit/plans", the_oldest_plans_are_dropped, NULL},
     {0},
 };

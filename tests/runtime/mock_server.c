@@ -227,6 +227,35 @@ static void a_tensor_that_a_server_refuses_has_failed_on_every_channel(void) {
   }
 }
 
+static void code_that_kiln_code_cannot_describe_is_skipped(void) {
+  static const int64_t sizes[] = {1024, 1024};
+  Mock mock = {0};
+  open_mock(&mock);
+  mock.server.target = "sm_90a";
+  kiln_client *client = new_client(
+      (kiln_client_options){.server = &mock.server,
+                            .tuning = KILN_TUNING_OFF,
+                            .variant = &(kiln_variant){sizeof(kiln_variant), .float_type = KILN_BF16}});
+  kiln_arg args[3];
+  for (int i = 0; i < COUNT_OF(args); i++)
+    args[i] = (kiln_arg){zeros(client, 2 << 20), KILN_BF16, 2, .shape = sizes};
+  kiln_module *module = NULL;
+  kiln_kernel *free_to_choose = NULL, *streamed = NULL;
+  REQUIRE_OK(kiln_module_load("examples/kernels/matmul.kiln", &module));
+  REQUIRE_OK(kiln_kernel_create(module, NULL, NULL, 0, &free_to_choose));
+  kiln_define pins[] = {*DEFINE("BM", 128), *DEFINE("BN", 128), *DEFINE("BK", 64), *DEFINE("gpu.warps", 8),
+                        *DEFINE("gpu.stages", 4)};
+  REQUIRE_OK(kiln_kernel_create(module, NULL, pins, COUNT_OF(pins), &streamed));
+  CHECK(strstr(choice_of(client, free_to_choose, args, COUNT_OF(args)), "gpu.stages=1"));
+  char *choice = NULL;
+  CHECK_FAILS(kiln_client_tune(client, streamed, args, COUNT_OF(args), &choice), KILN_ERROR_LIMIT,
+              "tensor maps");
+  kiln_kernel_release(streamed);
+  kiln_kernel_release(free_to_choose);
+  kiln_module_release(module);
+  release_all();
+}
+
 typedef struct Stall {
   Mock mock;
   kiln_client *client;
@@ -302,5 +331,6 @@ TESTS(mock_server_tests, TEST(a_client_over_a_callers_server_can_be_registered_o
       TEST(the_fastest_wins_and_slow_ones_leave_early), TEST(a_spent_budget_takes_the_best_ranked),
       TEST(a_failure_in_queued_work_reaches_the_next_sync_or_read),
       TEST(a_tensor_that_a_server_refuses_has_failed_on_every_channel),
+      TEST(code_that_kiln_code_cannot_describe_is_skipped),
       TEST(compiling_on_one_thread_does_not_stall_another),
       TEST(an_operation_sets_result_holds_for_its_bucket_and_checksum));
