@@ -201,7 +201,9 @@ def test_assignment_changes_one_object(on, key, value):
         assert_same(other, GRID)
 
 
-@pytest.mark.parametrize("name", "add sub mul floordiv mod pow matmul and or xor lshift rshift".split())
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
+)
 def test_an_operator_in_place_changes_one_object(on, name):
     first, other = np.array([[5, 6], [7, 8]], "i4"), np.array([[1, 2], [3, 2]], "i8")
     x, update = on(first), getattr(operator, f"i{name}")
