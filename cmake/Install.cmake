@@ -25,7 +25,7 @@ endfunction()
 
 install(DIRECTORY include/kiln TYPE INCLUDE)
 install(FILES LICENSE NOTICE README.md TYPE DOC)
-install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY docs examples include TYPE DOC PATTERN __pycache__ EXCLUDE) # the manual links to the headers
 
 install(EXPORT kiln NAMESPACE kiln:: FILE kilnConfig.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 write_basic_package_version_file(kilnConfigVersion.cmake COMPATIBILITY SameMajorVersion)

@@ -50,6 +50,13 @@ uses_tree() {
   quietly nm --dynamic --defined-only --just-symbols "$libraries/libkiln.so"
   ! grep -v '^kiln_' log || fail "$1: the library exports other names"
   echo "ok      $1: tools"
+
+  local manual=$prefix/share/doc/kiln/docs link
+  quietly grep -ohP '\]\(\K\.\./[^)#]+' "$manual"/*.md
+  while read -r link; do
+    [[ -e $manual/$link ]] || fail "$1: the manual links to $link, which is not installed"
+  done <log
+  echo "ok      $1: manual"
 }
 
 # uses_python ROUTE REQUIREMENT
