@@ -6,9 +6,10 @@
  * - If it returns a status other than KILN_OK, kiln_error_message has the reason, and any object that it
  *   would have given is NULL. Tensors differ: see <kiln/tensor.h>.
  *
- * An array comes before its count, and results come last. A count is a size_t, but an int where it counts a
- * tensor's axes. A struct that starts with `size` may gain fields at its end: set `size` to its sizeof, and
- * what you do not need to zero. Other structs that you fill never change. */
+ * An array comes before its count, and results come last. A read or a write names the device's range, by
+ * start and size, and then the host's data. A count is a size_t, but an int where it counts a tensor's axes.
+ * A struct that starts with `size` may gain fields at its end: set `size` to its sizeof, and what you do not
+ * need to zero. Other structs that you fill never change. */
 #ifndef KILN_KILN_H
 #define KILN_KILN_H
 

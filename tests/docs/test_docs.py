@@ -68,8 +68,9 @@ def test_the_code_runs(page, build, tmp_path, monkeypatch):
         run(sys.executable, "-c", script)
 
 
-def test_the_readme_shows_the_kernel_that_the_demo_runs(kernels):
-    assert (kernels / "matmul.kiln").read_text() in PAGES[0].read_text()
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_matmul_shown_is_the_one_that_is_timed(page, kernels):
+    assert (kernels / "matmul.kiln").read_text() in (ROOT / page).read_text()
 
 
 def anchors_of(page):
