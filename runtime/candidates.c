@@ -106,7 +106,8 @@ static kiln_status add_combination(const Request *request, const Candidate *cand
   }
   bool has_grid = status == KILN_OK && applies;
   if (has_grid || !request->is_launch) {
-    add_proposals(request, *candidate, function, has_grid ? slots : NULL, list);
+    add_proposals(request, *candidate, function, has_grid && !request->kernel->is_untimed ? slots : NULL,
+                  list);
     list->has_work |= has_grid && !grid_is_empty(slots);
     list->prints |= ir_block_effects(function, &function->body).prints;
     status = KILN_OK;

@@ -34,8 +34,8 @@ struct Compiler {
   bool wants_pitched; /* dots are so much faster on pitched, forward tensors that copying others can pay */
 
   /* Suggests one to MAX_PROPOSALS settings for a function that has just been elaborated, best first, and
-   * returns how many. `slots` are a launch's after ir_run_header, or NULL if there is no launch. It compiles
-   * nothing. */
+   * returns how many. `slots` are a launch's after ir_run_header, or NULL for no launch in particular. It
+   * compiles nothing. */
   int (*propose)(const Compiler *compiler, const Function *function, const int64_t *slots,
                  Proposal *proposals);
 

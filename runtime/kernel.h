@@ -37,7 +37,7 @@ struct kiln_kernel {
   int pin_count;
   int slots[MAX_PARAMETERS + 1]; /* each parameter's first, then their number */
   kiln_template *body;           /* NULL unless it is a template; one allocation, with its code and entry */
-  bool is_untimed;               /* its best-ranked candidate is good enough */
+  bool is_untimed;               /* one best-ranked candidate is good enough for all sizes */
   _Atomic(kiln_kernel *) copier; /* realign.kiln, once a choice needs it */
 
   /* Lists that only grow, so launches read them with no lock. */

@@ -149,7 +149,7 @@ kiln_tensor *op_positions(OpCall *op, const int64_t *shape, int rank);
 /* A kernel or a function in an embedded file, which is parsed on first use. It must be static. */
 typedef struct OpKernel {
   const char *text, *name;
-  bool is_untimed; /* the tuner's first guess is good enough, so only that is compiled */
+  bool is_untimed; /* the tuner's first guess is good enough for all sizes, so only that is compiled */
   _Atomic(const struct Routine *) routine;
 } OpKernel;
 

@@ -227,13 +227,39 @@ static void a_tensor_that_a_server_refuses_has_failed_on_every_channel(void) {
   }
 }
 
+static kiln_status ignore_launch(void *state, void *loaded, const kiln_slot *slots) {
+  (void)state, (void)loaded, (void)slots;
+  return KILN_OK;
+}
+
+/* Takes an H100's code, and runs none of it. */
+static const kiln_server *open_mock_gpu(Mock *mock) {
+  open_mock(mock);
+  mock->server.target = "sm_90a";
+  mock->server.execute = ignore_launch;
+  return &mock->server;
+}
+
+static void an_elementwise_op_has_one_gpu_code_for_all_sizes(void) {
+  Mock mock = {0};
+  kiln_backend *backend = NULL;
+  REQUIRE_OK(
+      kiln_backend_create(new_client((kiln_client_options){.server = open_mock_gpu(&mock)}), NULL, &backend));
+  for (int64_t size = 16; size <= 1 << 20; size *= 4) {
+    kiln_tensor *x = kiln_arange(backend, 0, (double)size, 1, KILN_F32);
+    CHECK_OK(kiln_evaluate(&x, 1));
+    kiln_tensor_release(x);
+  }
+  CHECK_INT(mock.loaded, 1);
+  kiln_backend_release(backend);
+  release_all();
+}
+
 static void code_that_kiln_code_cannot_describe_is_skipped(void) {
   static const int64_t sizes[] = {1024, 1024};
   Mock mock = {0};
-  open_mock(&mock);
-  mock.server.target = "sm_90a";
   kiln_client *client = new_client(
-      (kiln_client_options){.server = &mock.server,
+      (kiln_client_options){.server = open_mock_gpu(&mock),
                             .tuning = KILN_TUNING_OFF,
                             .variant = &(kiln_variant){sizeof(kiln_variant), .float_type = KILN_BF16}});
   kiln_arg args[3];
@@ -331,6 +357,7 @@ TESTS(mock_server_tests, TEST(a_client_over_a_callers_server_can_be_registered_o
       TEST(the_fastest_wins_and_slow_ones_leave_early), TEST(a_spent_budget_takes_the_best_ranked),
       TEST(a_failure_in_queued_work_reaches_the_next_sync_or_read),
       TEST(a_tensor_that_a_server_refuses_has_failed_on_every_channel),
+      TEST(an_elementwise_op_has_one_gpu_code_for_all_sizes),
       TEST(code_that_kiln_code_cannot_describe_is_skipped),
       TEST(compiling_on_one_thread_does_not_stall_another),
       TEST(an_operation_sets_result_holds_for_its_bucket_and_checksum));
