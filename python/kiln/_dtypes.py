@@ -26,6 +26,9 @@ class DType(enum.Enum):
     float32 = 12
     float64 = 13
 
+    def __init__(self, code: int) -> None:
+        self._code = code  # its kiln_type, which is much quicker to read than `value`
+
     def __repr__(self) -> str:
         return f"kiln.{self.name}"
 
@@ -39,11 +42,6 @@ class DType(enum.Enum):
     @property
     def is_floating_point(self) -> builtins.bool:
         return self._code >= DType.float16._code
-
-    @property
-    def _code(self) -> int:
-        """Its kiln_type."""
-        return self.value
 
 
 bool = DType.bool
