@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs kiln-bench's rows, or the suite of workloads, from Python beside PyTorch, torch.compile and Triton."""
+"""Runs kiln-bench's rows, or a suite of workloads, from Python beside PyTorch, torch.compile and Triton."""
 
 import argparse
 import importlib.util
@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import results
@@ -40,8 +41,9 @@ def is_selected(name: str, words: list[str]) -> bool:
 
 
 def select_workloads(options: argparse.Namespace) -> list[RowSpec]:
-    names = [name for name in workloads.row_names(options.device) if is_selected(name, options.words)]
-    names += [workloads.parse(word, options.device) for word in options.words if ":" in word]
+    standard = workloads.row_names(options.suite, options.device)
+    names = [name for name in standard if is_selected(name, options.words)]
+    names += [workloads.parse(options.suite, word, options.device) for word in options.words if ":" in word]
     return [
         RowSpec(name, "library" if name.startswith("matmul ") else "speed", name)
         for name in dict.fromkeys(names)
@@ -155,7 +157,7 @@ def measure(specs: list[RowSpec], options: argparse.Namespace) -> Report:
     with tempfile.TemporaryDirectory() as folder:
         for row in measure_rows([spec for spec in specs if spec.kind != "library"], options, folder):
             add(row)
-    if options.workloads and len(specs) > 1 and (summary := results.summarize(report["rows"][-len(specs) :])):
+    if options.suite and len(specs) > 1 and (summary := results.summarize(report["rows"][-len(specs) :])):
         worst = f"{summary.least:.2f}x: {summary.worst}"
         print(f"The geometric mean is {summary.mean:.2f}x, and the worst is {worst}", file=table)
     return report
@@ -164,7 +166,11 @@ def measure(specs: list[RowSpec], options: argparse.Namespace) -> Report:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", metavar="FILTER | OPERATION:SIZES", help="as for kiln-bench")
-    parser.add_argument("--workloads", action="store_true", help="take the rows from the suite of workloads")
+    add_suite = partial(
+        parser.add_mutually_exclusive_group().add_argument, dest="suite", action="store_const"
+    )
+    add_suite("--workloads", const=workloads.WORKLOADS, help="take the rows from the suite of workloads")
+    add_suite("--held-out", const=workloads.HELD_OUT, help="take the rows from the held-out suite")
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda:N")
     parser.add_argument("--build", type=Path, default=results.ROOT / "build")
     parser.add_argument("--timeout", type=int, default=120, help="seconds after which a row is given up")
@@ -176,7 +182,7 @@ def main() -> int:
         parser.error(f"{options.build} has no kiln-bench; run ./dev build, or pass --build")
     sys.path.insert(0, str(options.build / "python"))
     try:
-        specs = select_workloads(options) if options.workloads else select_rows(options)
+        specs = select_workloads(options) if options.suite else select_rows(options)
     except ResultsError as error:
         parser.error(str(error))
     if not specs:

@@ -46,6 +46,7 @@ CPU_SUITES = {
     "random": Suite("kiln-bench", RANDOM_MATMULS),
     "random-avx2": Suite("kiln-bench", RANDOM_MATMULS, AVX2),
     "workloads": Suite("frameworks.py", ["--workloads"]),
+    "held-out": Suite("frameworks.py", ["--held-out"]),
     "frameworks": Suite("frameworks.py", ALL_BUT_MATMULS),
     "gpt2": Suite("gpt2.py"),
 }
@@ -57,6 +58,7 @@ GPU_SUITES = {
     ),
     "random": Suite("kiln-bench", RANDOM_MATMULS),
     "workloads": Suite("frameworks.py", ["--workloads"]),
+    "held-out": Suite("frameworks.py", ["--held-out"]),
     "frameworks": Suite("frameworks.py"),
     "gpt2": Suite("gpt2.py"),
 }

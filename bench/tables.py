@@ -105,8 +105,8 @@ def matmul_table(machine: Machine) -> Grid:
     return [[*headings, "Bᵀ", "AVX2"], *lines]
 
 
-def workloads_table(machine: Machine) -> Grid:
-    rows = [row for row in machine.rows("workloads") if not results.is_ceiling(row)]
+def workloads_table(machine: Machine, suite: str) -> Grid:
+    rows = [row for row in machine.rows(suite) if not results.is_ceiling(row)]
     endings = [["Geometric mean", "", "", "", geometric_mean(rows)], ["Worst", "", "", "", worst(rows)]]
     return speed_grid(rows) + endings
 
@@ -171,7 +171,8 @@ TABLES: dict[str, Callable[[Machine], Grid]] = {
     "unseen": lambda machine: speed_grid(machine.rows("unseen", "matmul")),
     "memory-bound": lambda machine: speed_grid(machine.rows("kernels", f"copy ceiling|{MEMORY_BOUND}")),
     "frameworks": lambda machine: speed_grid(machine.rows("frameworks", f"{COMPUTE_BOUND}|{MEMORY_BOUND}")),
-    "workloads": workloads_table,
+    "workloads": lambda machine: workloads_table(machine, "workloads"),
+    "held-out": lambda machine: workloads_table(machine, "held-out"),
     "random": random_table,
     "threads": threads_table,
     "first-launch": first_launch_table,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_operations import FORMULAS, make_operation
 from torch_problem import Data, Peers, Problem, Run, load_kernels
-from workloads import problems
+from workloads import HELD_OUT, held_out_problems, problems
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
@@ -25,7 +25,9 @@ def make_problem(name: str, device: str) -> Problem:
     torch.manual_seed(0)
     if operation in FORMULAS:
         return make_operation(operation, data, sizes)
-    make: Callable[..., Problem] = getattr(problems, operation)
+    make: Callable[..., Problem] = getattr(
+        held_out_problems if operation in HELD_OUT else problems, operation
+    )
     return make(data, *sizes)
 
 
@@ -95,7 +97,7 @@ def time_in_alternation(runs: list[Run], timer: Callable[[Run], float], seconds:
 
 def triton_runs(operation: str, problem: Problem) -> list[Run]:
     import triton_kernels  # PyTorch's CPU builds come without Triton
-    from workloads import triton_twins
+    from workloads import held_out_twins, triton_twins  # noqa: F401 (the import enters its launchers)
 
     launchers = (triton_kernels.LAUNCHERS | triton_twins.LAUNCHERS).get(operation, [])
     return [partial(launcher, *problem.arguments) for launcher in launchers]

@@ -1,11 +1,12 @@
-"""The suite of kernels written as a new user would write them, and the sizes at which it runs each.
+"""The two suites of kernels written as a new user would write them, and the sizes at which they run each.
 
-A kernel of examples/kernels joins it by a row here and a function of the same name in problems.py, and gains
-a Triton peer by a launcher in triton_twins.py. This module needs no PyTorch.
+A kernel of examples/kernels joins the workloads by a row here and a function of the same name in problems.py,
+and gains a Triton peer by a launcher in triton_twins.py. The held-out suite has held_out_problems.py and
+held_out_twins.py in their place. This module needs no PyTorch.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from results import ResultsError
@@ -41,25 +42,36 @@ WORKLOADS = {
     "segment_sum": Workload("NxDxSEGMENTS", ["8192x512x1024"], ["65536x1024x8192"], gpu_type="f32"),
 }
 
+# These show how the compiler does on kinds of kernel that it was not tuned for. One that guides a change to
+# the compiler no longer shows that, and belongs among the workloads.
+HELD_OUT = {
+    "cross_entropy": Workload("ROWSxVOCABULARY", ["256x50257"], ["4096x128256"]),
+    "rms_norm_backward": Workload("RxN", ["4096x4096"], ["16384x4096"]),
+    "rotary": Workload("BxSxHxD", ["2x2048x32x128"], ["8x4096x32x128"]),
+    "selective_scan": Workload("BxCHANNELSxLxSTATES", ["1x1536x1024x16"], ["8x4096x2048x16"]),
+    "grouped_matmul": Workload("TOKENSxEXPERTSxCHOSENxNxK", ["512x8x2x1024x1024"], ["4096x64x8x2048x2048"]),
+    "linear_attention": Workload("BxHxSxD", ["2x16x2048x64"], ["8x16x4096x128"]),
+}
 
-def row_name(operation: str, sizes: str, device: str) -> str:
-    return f"{operation} {'f32' if device == 'cpu' else WORKLOADS[operation].gpu_type} {sizes}"
+
+def row_name(operation: str, workload: Workload, sizes: str, device: str) -> str:
+    return f"{operation} {'f32' if device == 'cpu' else workload.gpu_type} {sizes}"
 
 
-def row_names(device: str) -> list[str]:
+def row_names(suite: Mapping[str, Workload], device: str) -> list[str]:
     return [
-        row_name(operation, sizes, device)
-        for operation, workload in WORKLOADS.items()
+        row_name(operation, workload, sizes, device)
+        for operation, workload in suite.items()
         for sizes in (workload.on_cpu if device == "cpu" else workload.on_gpu)
     ]
 
 
-def parse(word: str, device: str) -> str:
+def parse(suite: Mapping[str, Workload], word: str, device: str) -> str:
     """The name of the row that a word such as "nbody:1000" adds."""
     operation, _, sizes = word.partition(":")
-    if operation not in WORKLOADS:
-        raise ResultsError(f"a workload is one of {', '.join(WORKLOADS)}; not '{operation}'")
-    names = WORKLOADS[operation].sizes
+    if operation not in suite:
+        raise ResultsError(f"a workload is one of {', '.join(suite)}; not '{operation}'")
+    names = suite[operation].sizes
     if not re.fullmatch("x".join("[1-9][0-9]*" for _ in names.split("x")), sizes):
         raise ResultsError(f"expected {operation}:{names} with positive sizes, not '{word}'")
-    return row_name(operation, sizes, device)
+    return row_name(operation, suite[operation], sizes, device)

@@ -134,3 +134,62 @@ def test_segment_sum(launch, random, draw):
     result = launch("segment_sum", "f32", values=values, ids=ids, sums=sums)
     np.add.at(sums, ids, values)
     np.testing.assert_array_equal(result["sums"], sums)
+
+
+@each_type
+def test_cross_entropy(launch, draw, type_name):
+    logits, targets = draw(3, 16411), np.array([0, 16410, 5000])
+    logits[1, -2] = 12  # The maximum rises in the last block.
+    log_p, is_target = logits - log_sum_exp(logits), np.arange(16411) == targets[:, None]
+    result = launch("cross_entropy", type_name, logits=logits, targets=targets)
+    assert_close(result["loss"], -log_p[is_target], "f32")
+    tolerance = {"f32": 1e-5, "bf16": 1e-2}[type_name]
+    np.testing.assert_allclose(result["grad"], np.exp(log_p) - is_target, rtol=tolerance)
+
+
+@each_type
+def test_rms_norm_backward(launch, draw, type_name):
+    x, weight, grad, dweight = draw(141, 77), draw(77), draw(141, 77), draw(77)
+    rstd = np.square(x).mean(1, keepdims=True) ** -0.5
+    arguments = {"x": x, "weight": weight, "rstd": rstd[:, 0], "grad": grad, "dweight": dweight}
+    result = launch("rms_norm_backward", type_name, **arguments)
+    dx = grad * weight * rstd - x * rstd**3 * (grad * weight * x).mean(1, keepdims=True)
+    assert_close(result["dx"], dx, type_name)
+    assert_close(result["dweight"], dweight + (grad * x * rstd).sum(0), "f32")
+
+
+@each_type
+def test_rotary(launch, draw, type_name):
+    x, angles = draw(2, 5, 37, 22), draw(5, 11)
+    turned = (x[..., :11] + 1j * x[..., 11:]) * np.exp(1j * angles[:, None])
+    result = launch("rotary", type_name, x=x, cosines=np.cos(angles), sines=np.sin(angles))
+    assert_close(result["y"], np.concatenate([turned.real, turned.imag], 3), type_name)
+
+
+@each_type
+def test_selective_scan(launch, draw, type_name):
+    x, delta, a, (b, c) = draw(2, 3, 301), abs(draw(2, 3, 301)) / 16, -abs(draw(3, 5)), draw(2, 2, 5, 301)
+    h, expected = np.zeros((2, 3, 5)), np.empty_like(x)
+    for t in range(301):
+        dt = delta[:, :, t, None]
+        h = np.exp(dt * a) * h + dt * x[:, :, t, None] * b[:, None, :, t]
+        expected[:, :, t] = (h * c[:, None, :, t]).sum(2)
+    assert_close(
+        launch("selective_scan", type_name, x=x, delta=delta, a=a, b=b, c=c)["y"], expected, type_name
+    )
+
+
+@each_type
+def test_grouped_matmul(launch, random, draw, type_name):
+    x, weights, tokens = draw(37, 101), draw(4, 77, 101), random.integers(37, size=161)
+    offsets = np.array([0, 141, 141, 142, 161])
+    expected = np.einsum("mk,mnk->mn", x[tokens], weights.repeat(np.diff(offsets), 0))
+    result = launch("grouped_matmul", type_name, x=x, weights=weights, tokens=tokens, offsets=offsets)
+    assert_close(result["y"], expected, type_name)
+
+
+@each_type
+def test_linear_attention(launch, draw, type_name):
+    q, k, v = draw(3, 2, 2, 141, 40)
+    result = launch("linear_attention", type_name, q=q, k=k, v=v, scale=0.125)
+    assert_close(result["o"], np.tril(q @ k.mT) @ v * 0.125, type_name)

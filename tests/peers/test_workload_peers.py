@@ -16,7 +16,7 @@ if DEVICE == "cpu":
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench"))
 
 from torch_measure import check, implementations, make_problem, triton_runs  # noqa: E402
-from workloads import WORKLOADS  # noqa: E402
+from workloads import HELD_OUT, WORKLOADS  # noqa: E402
 
 # No size is a multiple of a tile, but TMA needs rows of a multiple of 16 bytes.
 SIZES = {
@@ -29,12 +29,19 @@ SIZES = {
     "nbody": "141",
     "dropout_residual": "4133",
     "segment_sum": "37x133x5",
+    "cross_entropy": "3x4133",
+    "rms_norm_backward": "37x133",
+    "rotary": "2x3x11x16",
+    "selective_scan": "2x2x37x2",
+    "grouped_matmul": "101x3x2x40x72",
+    "linear_attention": "1x2x141x32",
 }
-each_workload = pytest.mark.parametrize("operation", [name for name in WORKLOADS if name != "matmul"])
+BOTH_SUITES = WORKLOADS | HELD_OUT
+each_workload = pytest.mark.parametrize("operation", [name for name in BOTH_SUITES if name != "matmul"])
 
 
 def problem_of(operation, on_cpu):
-    type_name = WORKLOADS[operation].gpu_type
+    type_name = BOTH_SUITES[operation].gpu_type
     if type_name == "bf16" and DEVICE == "cpu":
         type_name = on_cpu
     return make_problem(f"{operation} {type_name} {SIZES[operation]}", DEVICE)
