@@ -17,6 +17,11 @@ void hoist_invariants(Function *function);
 void merge_common(Function *function);
 void remove_dead(Function *function);
 
+/* For planners: takes the transposed problem of each dot that `gains` accepts, if its accumulator is a
+ * broadcast or is carried by a loop. */
+typedef bool DotTest(const Function *function, const Op *dot, const void *context);
+void transpose_dots(Function *function, DotTest *gains, const void *context);
+
 /* Visits each op in order, after its blocks, with its operands already replaced and the cursor just before
  * it. The visitor returns the op, a value to replace it, or NULL to drop it once it has given each result a
  * replacement. New ops are not visited, and neither are combiners. */

@@ -112,6 +112,7 @@ Val stage_address(RoleEmitter *gpu, const OperandBuffer *buffer);
 
 void emit_fill(RoleEmitter *gpu, const GpuStep *step);
 void emit_wait_full(RoleEmitter *gpu, const GpuStep *step);
+void emit_read_buffer(RoleEmitter *gpu, const GpuStep *step);
 void emit_release(RoleEmitter *gpu, const GpuStep *step);
 void emit_advance(RoleEmitter *gpu, const GpuStep *step);
 

@@ -143,7 +143,7 @@ void emit_atomics(RoleEmitter *gpu, const GpuStep *step) {
 
 /* Gathered rows tend to come again, as in a convolution, so they are kept in the nearest cache. */
 void emit_cp_async(RoleEmitter *gpu, const GpuStep *step, Val base) {
-  const SharedAccess *write = step->pipeline.write;
+  const SharedAccess *write = step->pipeline.access;
   Branch owner = begin_if(gpu->em, is_owner(gpu, &write->layout));
   Addressing at = find_addressing(gpu, step, &write->layout);
   FOR_EACH_INDEX (index, write->layout.registers & ~write->vector) {

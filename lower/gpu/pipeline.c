@@ -45,6 +45,12 @@ Val stage_address(RoleEmitter *gpu, const OperandBuffer *buffer) {
                        binary_by(gpu->em, LLVMMul, current_stage(gpu, buffer), buffer->stage_bytes));
 }
 
+void emit_read_buffer(RoleEmitter *gpu, const GpuStep *step) {
+  Registers tile = read_shared(gpu, stage_address(gpu, step->pipeline.buffer), step->pipeline.access,
+                               step->op->type.element, (ReadPosition){0});
+  output_of(gpu, step, 0, &tile);
+}
+
 static Val mbarrier_address(RoleEmitter *gpu, const OperandBuffer *buffer, Mbarrier which, Val stage) {
   int first = buffer->mbarriers + (which == MBARRIER_EMPTY ? buffer->stages * MBARRIER_BYTES : 0);
   return advance(gpu->em, int_type(gpu->em, 8 * MBARRIER_BYTES), shared_address(gpu, first), stage);
@@ -85,7 +91,7 @@ void initialize_mbarriers(RoleEmitter *gpu) {
 
 static void write_stage(RoleEmitter *gpu, const GpuStep *step, Val stage) {
   Registers tile = input_of(gpu, step, 0);
-  write_shared(gpu, stage, step->pipeline.write, &tile);
+  write_shared(gpu, stage, step->pipeline.access, &tile);
   if (step->pipeline.buffer->fences_after_write)
     gpu->target->proxy_fence(gpu->em);
 }

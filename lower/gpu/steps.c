@@ -73,6 +73,7 @@ static void emit_step(RoleEmitter *gpu, const GpuStep *step) {
   case GPU_STEP_WAIT_WGMMA: emit_wait_wgmma(gpu, step); break;
   case GPU_STEP_FILL: emit_fill(gpu, step); break;
   case GPU_STEP_WAIT_FULL: emit_wait_full(gpu, step); break;
+  case GPU_STEP_READ_BUFFER: emit_read_buffer(gpu, step); break;
   case GPU_STEP_RELEASE: emit_release(gpu, step); break;
   case GPU_STEP_ADVANCE: emit_advance(gpu, step); break;
   case GPU_STEP_TAKE_TURN: take_turn_now(gpu); break;

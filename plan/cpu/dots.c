@@ -16,6 +16,23 @@ static bool has_contiguous_rows(const CpuPlanner *p, const Op *op) {
          op->type.shape[1] > 1;
 }
 
+/* The most rows for which the transposed problem pays if A must be transposed instead: where a loop carries the result, and
+ * where each result must be turned round. */
+enum { MAX_CARRIED_ROWS = 64, MAX_ROWS = 32 };
+
+/* The micro-kernel reads A where it lies if that is along K, but needs B along its columns. So where B lies
+ * along K, as a layer's weights do, the two swap roles, if A then needs no transposing either or is much the
+ * smaller. */
+bool gains_from_transposing(const Function *function, const Op *dot, const void *machine) {
+  int rows = dot->type.shape[0], columns = dot->type.shape[1];
+  if (rows <= SKINNY_ROWS || rows % (((const CpuMachine *)machine)->vector_bytes / 4) ||
+      memory_axis(function, arg(dot, 1)) != 0)
+    return false;
+  if (memory_axis(function, arg(dot, 0)) == 0)
+    return columns > SKINNY_ROWS;
+  return columns > rows && rows <= (ir_unsplat(arg(dot, 2)) == arg(dot, 2) ? MAX_CARRIED_ROWS : MAX_ROWS);
+}
+
 /* A */
 
 static bool has_words_already(const Op *a, const Packing *packing) {

@@ -40,7 +40,7 @@ static void plan_block(CpuPlanner *p, const Block *block) {
 
 const CpuPlan *cpu_plan(Function *function, const CpuMachine *machine, Remarks *remarks) {
   widen_before_unpacking(function);
-  transpose_dots(function, machine);
+  transpose_dots(function, gains_from_transposing, machine);
   hoist_invariants(function);
   block_along_k(function, machine, remarks);
   unroll_outer_products(function);

@@ -1,7 +1,7 @@
 /* The passes that make a CpuPlan. cpu_plan in plan.c calls them in this order:
  *
  *   unpacking.c        widens narrow integers before they are rearranged
- *   transposed_dots.c  swaps the operands of dots that suit the micro-kernel better so
+ *   dots.c             swaps the operands of dots that suit the micro-kernel better so
  *   k_blocking.c       merges the iterations of a loop of dots, as the caches suggest
  *   unrolling.c        merges those of a loop of outer products
  *   next_loads.c       computes the next iteration's subscripts of gathers, for prefetching
@@ -86,10 +86,6 @@ void choose_micro_kernel(const Function *function, const CpuMachine *machine, co
 
 /* Operands that are converted to the accumulator's type. */
 Packing plain_packing(const Op *dot);
-
-/* transposed_dots.c */
-
-void transpose_dots(Function *function, const CpuMachine *machine);
 
 /* unpacking.c */
 
@@ -202,6 +198,9 @@ void end_loop_plan(CpuPlanner *p, const Op *loop, CpuLoopPlan *plan);
 
 /* The grid axis along which the first dot that can keeps its packed panels; else 0. */
 int choose_inner_axis(const Function *function, const Analysis *analysis);
+
+/* The DotTest for the transposed problem. */
+bool gains_from_transposing(const Function *function, const Op *dot, const void *machine);
 
 /* Whether ROWS_BY_COLUMNS would suit a dot. */
 bool can_pack_columns(const CpuPlanner *p, const Op *op);

@@ -171,7 +171,7 @@ static void propose_all(void *context) {
   Proposer *p = context;
   if (has_dots(&p->work)) {
     ir_optimize(p->function);
-    pad_to_powers_of_two(p->function, NULL);
+    prepare_function(p->function, p->machine, NULL);
     Workload padded = ir_estimate(p->function, p->slots);
     p->work.multiply_adds = padded.multiply_adds;
     p->work.dot_columns = padded.dot_columns; /* The passes may have found every dot dead. */

@@ -3,13 +3,13 @@
 
 #include "base/bits.h"
 
-enum { UNROLLED_MULTIPLY_ADDS = 1024, MAX_WGMMA_COLUMNS = 256 };
+enum { UNROLLED_MULTIPLY_ADDS = 1024, MAX_WGMMA_COLUMNS = 256, MAX_COMPUTED_ELEMENTS = 128 };
 
 Index fragment_index(Type type, const FragmentBit *bits, int number) {
   Index index = 0;
   for (int bit = 0; number >> bit; bit++)
     if (number >> bit & 1)
-      index |= (Index)(bits[bit].row * type.shape[1] + bits[bit].column);
+      index |= (Index)(bits[bit].row % type.shape[0] * type.shape[1] + bits[bit].column % type.shape[1]);
   return index;
 }
 
@@ -19,6 +19,7 @@ Index operand_index(const Op *dot, int side, Index result, int k) {
          deposit_bits((uint32_t)k, axis_bits(type, 1 - side));
 }
 
+/* A dot with too few rows or columns repeats them, so the lanes and registers for the rest hold copies. */
 static const MatrixInstruction *find_instruction(const GpuPlanner *p, const Op *dot) {
   const MatrixInstruction *missed = NULL;
   Type a = arg(dot, 0)->type;
@@ -27,8 +28,8 @@ static const MatrixInstruction *find_instruction(const GpuPlanner *p, const Op *
     const MatrixInstruction *instruction = &p->machine->matrices[i];
     if (instruction->element != a.element)
       continue;
-    if (a.shape[0] >= instruction->m && a.shape[1] >= instruction->k &&
-        dot->type.shape[1] >= instruction->n && (is_fast || !instruction->needs_fast))
+    bool has_a_whole_side = a.shape[0] >= instruction->m || dot->type.shape[1] >= instruction->n;
+    if (has_a_whole_side && a.shape[1] >= instruction->k && (is_fast || !instruction->needs_fast))
       return instruction;
     missed = instruction;
   }
@@ -39,8 +40,10 @@ static const MatrixInstruction *find_instruction(const GpuPlanner *p, const Op *
     remark(p->remarks, dot, "no tensor cores: they round %s operands, which only the fast variant allows",
            element);
   else
-    remark(p->remarks, dot, "no tensor cores: the dot is %dx%dx%d, and they need at least %dx%dx%d (MxNxK)",
-           a.shape[0], dot->type.shape[1], a.shape[1], missed->m, missed->n, missed->k);
+    remark(
+        p->remarks, dot,
+        "no tensor cores: the dot is %dx%dx%d (MxNxK), and they need a K of %d, with an M of %d or an N of %d",
+        a.shape[0], dot->type.shape[1], a.shape[1], missed->k, missed->m, missed->n);
   return NULL;
 }
 
@@ -59,12 +62,15 @@ static bool is_in_loop(const Block *block) {
 
 /* A buffer keeps the order that its tile has in global memory, so that it can be copied as it is. Bytes must
  * lie along K, because neither ldmatrix nor wgmma can transpose them. */
-static OperandBuffer *new_buffer(GpuPlanner *p, const DotPlan *dot, Op *source, int k_axis) {
-  int bytes = bytes_of(source->type.element);
+static int buffer_axis(const GpuPlanner *p, const DotPlan *dot, const Op *source, int k_axis) {
   LoadBehind behind = load_behind(source, NULL, NULL);
-  bool follows_load =
-      behind.load && !behind.is_permuted && behind.load->type.rank == 2 && !(dot->instruction && bytes == 1);
-  int axis = follows_load ? contiguity_of(p->function, behind.load).axis : k_axis;
+  bool follows_load = behind.load && !behind.is_permuted && behind.load->type.rank == 2 &&
+                      !(dot->instruction && bytes_of(source->type.element) == 1);
+  return follows_load ? contiguity_of(p->function, behind.load).axis : k_axis;
+}
+
+static OperandBuffer *new_buffer(GpuPlanner *p, Op *source, int axis, const Op *first_use) {
+  int bytes = bytes_of(source->type.element);
   int swizzle_bytes = (int)min64(WIDEST_SWIZZLE, source->type.shape[axis] * bytes);
 
   OperandBuffer *buffer = NEW(p->function->arena, OperandBuffer);
@@ -76,7 +82,8 @@ static OperandBuffer *new_buffer(GpuPlanner *p, const DotPlan *dot, Op *source, 
                                                       axis_bits(source->type, 1 - axis), 0, swizzle_bytes),
                             .stages = 1,
                             .is_in_loop = is_in_loop(source->block),
-                            .first_use = seen_from(source->block, dot->op)};
+                            .first_use = first_use,
+                            .last_use = first_use};
   buffer->stage_bytes = (int)round_up(buffer->layout.bytes, STAGE_ALIGNMENT);
   PUSH(p->function->arena, p->plan->buffers, buffer);
   return buffer;
@@ -86,13 +93,32 @@ static OperandBuffer *new_buffer(GpuPlanner *p, const DotPlan *dot, Op *source, 
 static DotOperand place_operand(GpuPlanner *p, const DotPlan *dot, int side) {
   Op *operand = arg(dot->op, side);
   bool is_transposed = operand->code == OP_PERMUTE;
-  Op *source = is_transposed ? arg(operand, 0) : operand;
+  Op *source = untransposed(operand);
   int k_axis = (1 - side) ^ is_transposed;
   if (!p->buffers[source->id])
-    p->buffers[source->id] = new_buffer(p, dot, source, k_axis);
+    p->buffers[source->id] =
+        new_buffer(p, source, buffer_axis(p, dot, source, k_axis), seen_from(source->block, dot->op));
   OperandBuffer *buffer = p->buffers[source->id];
   buffer->last_use = seen_from(source->block, dot->op);
   return (DotOperand){buffer, is_transposed, .is_k_major = buffer->axis == k_axis};
+}
+
+/* Gives a buffer to the load from which the consumers will compute A, if there is one. A warp takes whole
+ * rows of A, which must leave it registers for the rest. */
+static bool place_raw_operand(GpuPlanner *p, const DotPlan *dot) {
+  Op *a = arg(dot->op, 0), *load = raw_operand(p->function, a);
+  if (!load || !is_in_loop(load->block) || !can_pipeline(p, a))
+    return false;
+  int64_t warps = min64(p->plan->knobs.warps, ceil_div(a->type.shape[0], dot->instruction->m));
+  if (element_count(a->type) / (warps << p->machine->lane_bits) > MAX_COMPUTED_ELEMENTS)
+    return false;
+  for (int i = 0; i < 2 * p->plan->dots.count; i++)
+    if (untransposed(arg(p->plan->dots.items[i / 2]->op, i % 2)) == load)
+      return false;
+  if (!p->buffers[load->id])
+    p->buffers[load->id] = new_buffer(p, load, contiguity_of(p->function, load).axis, load);
+  p->buffers[load->id]->is_raw = p->buffers[load->id]->is_read_by_threads = true;
+  return true;
 }
 
 static bool can_use_wgmma(const GpuPlanner *p, const DotPlan *dot) {
@@ -101,6 +127,11 @@ static bool can_use_wgmma(const GpuPlanner *p, const DotPlan *dot) {
   if (dot->op->type.shape[0] < WARPGROUP_ROWS) {
     remark(p->remarks, dot->op, "no wgmma: the dot has %d rows, and wgmma needs %d", dot->op->type.shape[0],
            WARPGROUP_ROWS);
+    return false;
+  }
+  if (dot->op->type.shape[1] < dot->instruction->n) {
+    remark(p->remarks, dot->op, "no wgmma: the dot has %d columns, and wgmma needs %d",
+           dot->op->type.shape[1], dot->instruction->n);
     return false;
   }
   if (p->plan->consumers.group.thread_bits < WARPGROUP_BITS) {
@@ -208,12 +239,13 @@ static void plan_operand_read(const GpuPlanner *p, DotPlan *dot, int side) {
 static void plan_dot(GpuPlanner *p, DotPlan *dot, bool is_chained) {
   const Op *a = arg(dot->op, 0);
   dot->instruction = find_instruction(p, dot->op);
+  bool is_unpacked = dot->instruction && place_raw_operand(p, dot);
   bool a_stays_in_registers =
-      dot->instruction && depends_on(&p->analysis, a, ON_DOT) && a->code != OP_PERMUTE;
+      is_unpacked || (dot->instruction && depends_on(&p->analysis, a, ON_DOT) && a->code != OP_PERMUTE);
   for (int side = a_stays_in_registers; side < 2; side++)
     dot->operands[side] = place_operand(p, dot, side);
   dot->method = can_use_wgmma(p, dot) ? DOT_BY_WGMMA : dot->instruction ? DOT_BY_MMA : DOT_BY_FMA;
-  dot->result = result_layout(p, dot, is_chained);
+  dot->result = result_layout(p, dot, is_chained || is_unpacked);
   plan_instructions(dot);
   for (int side = a_stays_in_registers; side < 2; side++)
     plan_operand_read(p, dot, side);

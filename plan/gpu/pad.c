@@ -6,6 +6,8 @@
 #include "base/bits.h"
 #include "ir/passes/passes.h"
 
+enum { MAX_SLICED_WAYS = 4 };
+
 Type padded_type(Type type) {
   for (int axis = 0; axis < type.rank; axis++)
     type.shape[axis] = 1 << ceil_log2(type.shape[axis]);
@@ -48,6 +50,60 @@ static Op *concat_by_takes(Cursor *at, const Op *op) {
      *second = take_from(at, arg(op, 1), op->axis, -split, size);
   return ir_where(at, ir_binary(at, OP_LT, positions(at, op->type, op->axis), number(at, split)), first,
                   second);
+}
+
+/* A tile whose sizes are powers of two, seen as [outer, ways, inner], where `ways` divides that axis. */
+static Type cut_into(Type type, int axis, int ways) {
+  int outer = 1;
+  for (int earlier = 0; earlier < axis; earlier++)
+    outer *= type.shape[earlier];
+  return (Type){type.element, 3, {outer, ways, (int)(element_count(type) / outer / ways)}};
+}
+
+/* Each thread is given both sides' elements for its own, and picks one. Where registers tell the sides apart,
+ * that takes no instruction. */
+static Op *concat_by_selection(Cursor *at, const Op *op) {
+  Type halves = cut_into(op->type, op->axis, 2);
+  Op *sides[2];
+  for (int side = 0; side < 2; side++)
+    sides[side] = ir_broadcast(at, ir_reshape(at, arg(op, side), with_size(halves, 1, 1)), halves);
+  Op *is_first = ir_binary(at, OP_EQ, positions(at, halves, 1), number(at, 0));
+  return ir_reshape(at, ir_where(at, is_first, sides[0], sides[1]), op->type);
+}
+
+static Op *rewrite_concat(Cursor *at, const Op *op) {
+  bool has_halves =
+      same_shape(arg(op, 0)->type, arg(op, 1)->type) && same_shape(op->type, padded_type(op->type));
+  bool is_stack = op->type.shape[op->axis] == 2;
+  return has_halves && (is_stack || op->axis == op->type.rank - 1) ? concat_by_selection(at, op)
+                                                                   : concat_by_takes(at, op);
+}
+
+/* A reduction that keeps one of two. That takes no instruction if registers tell them apart, and a shuffle if
+ * lanes do. */
+static Op *keep_half(Cursor *at, Op *tile, int axis, int half) {
+  Op *halves = ir_reshape(at, tile, cut_into(tile->type, axis, 2));
+  Op *kept = ir_combine(at, OP_REDUCE, tile->type.element == KILN_BOOL ? OP_OR : OP_MAXIMUM, halves, 1);
+  Block *combiner = kept->owner->blocks[0];
+  ir_unlink(combiner->first);
+  combiner->yields.items[0] = combiner->parameters.items[half];
+  return ir_reshape(at, kept, with_size(tile->type, axis, tile->type.shape[axis] / 2));
+}
+
+/* Takes a half or a quarter of one axis in registers. */
+static Op *rewrite_slice(Cursor *at, const Op *op) {
+  Op *tile = arg(op, 0);
+  int axis = 0;
+  while (axis < op->type.rank - 1 && op->type.shape[axis] == tile->type.shape[axis])
+    axis++;
+  int size = op->type.shape[axis], ways = tile->type.shape[axis] / size;
+  if (!same_shape(tile->type, padded_type(tile->type)) ||
+      !same_shape(with_size(op->type, axis, size * ways), tile->type) || ways > MAX_SLICED_WAYS ||
+      op->starts[axis] % size)
+    return slice_by_takes(at, op);
+  for (int bit = ways / 2; bit; bit /= 2)
+    tile = keep_half(at, tile, axis, (op->starts[axis] / size & bit) != 0);
+  return tile;
 }
 
 /* Whether the padding all comes after the last real element. */
@@ -153,7 +209,7 @@ static void mask_write(Cursor *at, Op *op) {
 /* A load that zeroes the padding itself can still be copied straight to shared memory. */
 static Op *zero_padding(Cursor *at, Op *operand, int axis) {
   bool transposed = operand->code == OP_PERMUTE;
-  Op *load = transposed ? arg(operand, 0) : operand;
+  Op *load = untransposed(operand);
   bool fills_zero = load->code == OP_LOAD && ir_is_zero(access_value(load, 0));
   if (is_pow2(operand->type.shape[axis]) ||
       (fills_zero && limit_window(at->function, load, axis ^ transposed)))
@@ -175,8 +231,8 @@ static Op *add_masks(Cursor *at, Op *op, void *context) {
   if ((op->code == OP_REDUCE || op->code == OP_SCAN) && has_loop(op->blocks[0]))
     repeat_edges(at, op);
   switch (op->code) {
-  case OP_SLICE: return slice_by_takes(at, op);
-  case OP_CONCAT: return concat_by_takes(at, op);
+  case OP_SLICE: return rewrite_slice(at, op);
+  case OP_CONCAT: return rewrite_concat(at, op);
   case OP_RESHAPE: return reshape_by_take(at, op);
   case OP_REDUCE: mask_reduction(at, op); break;
   case OP_TAKE: mask_take(at, op); break;

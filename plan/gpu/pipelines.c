@@ -30,6 +30,10 @@ static const char *specialization_obstacle(const GpuPlanner *p) {
   return NULL;
 }
 
+bool can_pipeline(const GpuPlanner *p, const Op *tile) {
+  return !producer_obstacle(p, tile) && !specialization_obstacle(p);
+}
+
 /* Why the buffer is not a plain copy of part of a tensor, or NULL if it is. */
 static const char *copy_obstacle(const GpuPlanner *p, const OperandBuffer *buffer) {
   const Op *load = buffer->source;

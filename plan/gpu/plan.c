@@ -2,6 +2,7 @@
 #include "plan/gpu/planner.h"
 
 #include "base/bits.h"
+#include "ir/passes/passes.h"
 
 enum { MAX_STAGES = 32 };
 
@@ -22,6 +23,11 @@ static void plan_role(GpuPlanner *p, WarpRole *role) {
   plan_steps(&r);
 }
 
+void prepare_function(Function *function, const GpuMachine *machine, Remarks *remarks) {
+  pad_to_powers_of_two(function, remarks);
+  transpose_dots(function, has_raw_b, machine);
+}
+
 GpuPlanner outline_plan(Function *function, const GpuMachine *machine, const Analysis *analysis,
                         GpuKnobs knobs, Remarks *remarks) {
   GpuPlan *plan = NEW(function->arena, GpuPlan);
@@ -38,7 +44,7 @@ GpuPlanner outline_plan(Function *function, const GpuMachine *machine, const Ana
 
 const GpuPlan *gpu_plan(Function *function, const GpuMachine *machine, GpuKnobs knobs, Remarks *remarks) {
   check_knobs(function, machine, knobs);
-  pad_to_powers_of_two(function, remarks);
+  prepare_function(function, machine, remarks);
   Analysis analysis = ir_analyze(function);
   GpuPlanner p = outline_plan(function, machine, &analysis, knobs, remarks);
   GpuPlan *plan = p.plan;

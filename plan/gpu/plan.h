@@ -73,6 +73,7 @@ typedef struct OperandBuffer {
   SharedLayout layout;     /* of one stage */
   int offset, stage_bytes, stages;
   bool is_in_loop;
+  bool is_raw; /* No dot reads it: the consumers do, where its load stands. See raw_operands.c. */
   const Op *first_use, *last_use; /* ops of the source's block: the dots, or the control flow around them */
   bool is_read_by_wgmma, is_read_by_threads;
 
@@ -126,7 +127,8 @@ typedef struct DotPlan {
  * result. */
 Index operand_index(const Op *dot, int side, Index result, int k);
 
-/* The index in a tile of a fragment's register or lane with that number. */
+/* The index in a tile of a fragment's register or lane with that number. A tile that is smaller than the
+ * fragment repeats in it. */
 Index fragment_index(Type type, const FragmentBit *bits, int number);
 
 /* A store that leaves through shared memory by TMA, while the next program starts. Each warp has boxes of its
@@ -195,6 +197,7 @@ typedef struct ScratchExchange {
   X(WAIT_WGMMA,     "wait_wgmma")     /* a tile in flight, if any -> the finished tile */ \
   X(FILL,           "fill")           /* the tile, or for cp.async its load's operands, or for TMA nothing -> */ \
   X(WAIT_FULL,      "wait_full")      /* until the producers have filled the buffer's current stage */ \
+  X(READ_BUFFER,    "read")           /* -> tile, from the current stage of a raw buffer */ \
   X(RELEASE,        "release")        /* gives the current stage, or the previous one, back to the producers */ \
   X(ADVANCE,        "advance")        /* moves the role on to the buffer's next stage */ \
   X(TAKE_TURN,      "take_turn")      /* ping-pong: waits until the other warpgroup passes the turn */ \
@@ -244,11 +247,11 @@ struct GpuStep {
     } dot;
     struct {
       const OperandBuffer *buffer;
-      const SharedAccess *write; /* FILL, unless by TMA */
-      bool is_previous;          /* RELEASE */
-    } pipeline;                  /* FILL, WAIT_FULL, RELEASE, ADVANCE */
-    int pending;                 /* WAIT_WGMMA: how many may still be running afterwards */
-    bool flag;                   /* SET_FLAG */
+      const SharedAccess *access; /* READ_BUFFER, and FILL unless by TMA */
+      bool is_previous;           /* RELEASE */
+    } pipeline;                   /* FILL, WAIT_FULL, READ_BUFFER, RELEASE, ADVANCE */
+    int pending;                  /* WAIT_WGMMA: how many may still be running afterwards */
+    bool flag;                    /* SET_FLAG */
   };
 };
 

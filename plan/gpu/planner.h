@@ -1,6 +1,7 @@
 /* The passes that make a GpuPlan. gpu_plan in plan.c calls them in this order:
  *
  *   pad.c        rounds every size up to a power of two
+ *   raw_operands.c  finds the operands that consumers should compute, and the dots to transpose for that
  *   dots.c       picks each dot's instruction and result layout, and gives its operands buffers
  *   pipelines.c  decides which buffers are pipelined, how they are filled, and their mbarriers
  *   tma.c        makes tensor maps, and plans multicast and the TMA store
@@ -49,7 +50,10 @@ typedef struct GpuPlanner {
 
 /* plan.c */
 
-/* Starts the plan of a padded function, as far as its dots and pipelines. That much is cheap, and throws no
+/* The rewrites that no knob affects, of a function that ir_optimize has seen. */
+void prepare_function(Function *function, const GpuMachine *machine, Remarks *remarks);
+
+/* Starts the plan of a prepared function, as far as its dots and pipelines. That much is cheap, and throws no
  * KILN_ERROR_LIMIT, so the cost model reads it for each setting. */
 GpuPlanner outline_plan(Function *function, const GpuMachine *machine, const Analysis *analysis,
                         GpuKnobs knobs, Remarks *remarks);
@@ -80,6 +84,18 @@ SharedAccess plan_shared_write(const SharedLayout *shared, const Layout *layout)
 SharedAccess plan_shared_read(const GpuMachine *machine, const SharedLayout *shared, const Layout *layout,
                               Index flip);
 
+/* raw_operands.c */
+
+static inline Op *untransposed(Op *operand) {
+  return operand->code == OP_PERMUTE ? arg(operand, 0) : operand;
+}
+
+/* The one large load that a dot's operand is computed from, if it could be copied as it is; else NULL. */
+Op *raw_operand(const Function *function, Op *operand);
+
+/* The DotTest for the transposed problem, whose context is the machine. */
+bool has_raw_b(const Function *function, const Op *dot, const void *context);
+
 /* dots.c */
 
 void plan_dots(GpuPlanner *p);
@@ -89,6 +105,8 @@ Layout operand_layout(const GpuPlanner *p, const DotPlan *dot, int side, int dep
 
 /* pipelines.c */
 
+/* Whether producers could compute the tile ahead of the consumers. */
+bool can_pipeline(const GpuPlanner *p, const Op *tile);
 void plan_pipelines(GpuPlanner *p);
 
 /* tma.c */
@@ -146,6 +164,11 @@ typedef struct RolePlanner {
 
 static inline ValueLayouts *layouts_of(const RolePlanner *r, const Op *op) {
   return &r->values[op->id];
+}
+
+static inline bool is_read_from_buffer(const RolePlanner *r, const Op *op) {
+  const OperandBuffer *buffer = r->kernel->buffers[op->id];
+  return buffer && buffer->is_raw && !r->role->is_producer;
 }
 
 void propagate_layouts(RolePlanner *r);

@@ -154,6 +154,7 @@ static void print_details(PlanPrinter *p, const GpuStep *step) {
     break;
   case GPU_STEP_WRITE_SCRATCH: print_shared_access(p, &step->scratch.exchange->write); break;
   case GPU_STEP_READ_SCRATCH: print_shared_access(p, &step->scratch.exchange->read); break;
+  case GPU_STEP_READ_BUFFER: print_shared_access(p, step->pipeline.access); break;
   case GPU_STEP_SWAP:
   case GPU_STEP_NEIGHBOR: PUT(p, " across lane bit %d", step->across.thread_bit); break;
   case GPU_STEP_WAIT_WGMMA: PUT(p, "%s", step->pending ? " but the last" : ""); break;
@@ -174,6 +175,7 @@ static void print_action(PlanPrinter *p, const GpuStep *step) {
   case GPU_STEP_TMA_STORE: PUT(p, "%s %s", step_names[step->kind], tensor_name(function, step->op)); break;
   case GPU_STEP_FILL:
   case GPU_STEP_WAIT_FULL:
+  case GPU_STEP_READ_BUFFER:
   case GPU_STEP_RELEASE:
   case GPU_STEP_ADVANCE: PUT(p, "%s buffer%d", step_names[step->kind], step->pipeline.buffer->id); break;
   default: PUT(p, "%s", step_names[step->kind]); break;

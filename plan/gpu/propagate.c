@@ -179,6 +179,8 @@ static Layout store_layout(const RolePlanner *r, const Op *store) {
 }
 
 static void need_operands(const RolePlanner *r, const Op *op, const Layout *layout) {
+  if (is_read_from_buffer(r, op))
+    return;
   if (op->code == OP_DOT) {
     const DotPlan *dot = r->kernel->dots[op->id];
     if (!dot->operands[0].buffer)
@@ -220,6 +222,13 @@ static void need_staged(const RolePlanner *r, const Op *op) {
   need_operands(r, op, &value->staged);
 }
 
+/* No layout coalesces such a load, so none is worth a conversion. */
+static bool is_strided_load(const RolePlanner *r, const Op *op) {
+  int unit = op->code == OP_LOAD ? access_facts(r->kernel->function, op)->unit_axis : -1;
+  return unit >= 0 && op->access.window_axis[unit] < 0 && !op->access.gather_rank &&
+         !depends_on(&r->kernel->analysis, op, ON_WRITTEN_TENSOR);
+}
+
 /* Marks the layouts in which a value is computed. Producers have no barrier of their own, so they never
  * convert. */
 static void choose_computed(const RolePlanner *r, const Op *op) {
@@ -227,7 +236,8 @@ static void choose_computed(const RolePlanner *r, const Op *op) {
   need_staged(r, op);
   if (value->materialized.count == 0)
     return;
-  bool is_recomputed = r->role->is_producer || value->is_cheap || op_table[op->code].class == CLASS_VIEW;
+  bool is_recomputed = r->role->is_producer || value->is_cheap || op_table[op->code].class == CLASS_VIEW ||
+                       is_read_from_buffer(r, op) || is_strided_load(r, op);
   Layout only = value->materialized.items[0].layout;
   if (!is_recomputed && (value->is_pinned || find_materialization(value, &value->preferred) >= 0 ||
                          (op->code == OP_LOAD && !is_coalesced(r, op, &only)))) {

@@ -80,7 +80,7 @@ static void add_fill(RolePlanner *r, const OperandBuffer *buffer) {
   } else {
     PUSH(arena, step->inputs, tile_of(r, buffer->source, layout));
   }
-  step->pipeline.write = arena_copy(arena, &write, 1, sizeof write);
+  step->pipeline.access = arena_copy(arena, &write, 1, sizeof write);
 }
 
 static void fill_buffer(RolePlanner *r, const OperandBuffer *buffer) {
@@ -94,6 +94,13 @@ static void fill_buffer(RolePlanner *r, const OperandBuffer *buffer) {
   add_barrier(r); /* The previous iteration's dot may still be reading the buffer. */
   add_fill(r, buffer);
   add_barrier(r);
+}
+
+static const GpuTile *read_buffer(RolePlanner *r, const OperandBuffer *buffer, const Layout *layout) {
+  GpuStep *step = add_pipeline_step(r, GPU_STEP_READ_BUFFER, buffer);
+  SharedAccess read = plan_shared_read(r->kernel->machine, &buffer->layout, layout, 0);
+  step->pipeline.access = arena_copy(r->kernel->function->arena, &read, 1, sizeof read);
+  return add_result(r, step, buffer->source->type, layout);
 }
 
 static void acquire_buffers(RolePlanner *r, const Op *op) {
@@ -185,12 +192,15 @@ static void publish_take_operand(RolePlanner *r, const Op *op) {
   ScratchExchange *exchange = NEW(r->kernel->function->arena, ScratchExchange);
   exchange->write = plan_shared_write(&plain, layout);
   write_scratch(r, tile_of(r, arg(op, 0), layout), exchange, 0);
-  remark(r->kernel->remarks, op,
-         "this %s passes through shared memory, as the operand of any slice, `concat`, `take` or sort does",
-         type_name(arg(op, 0)->type).text);
+  remark(
+      r->kernel->remarks, op,
+      "this %s passes through shared memory, as the operand of `take`, a sort, or an uneven slice or `concat` does",
+      type_name(arg(op, 0)->type).text);
 }
 
 static const GpuTile *compute(RolePlanner *r, const Op *op, const Layout *layout) {
+  if (is_read_from_buffer(r, op))
+    return read_buffer(r, r->kernel->buffers[op->id], layout);
   if (op->code == OP_LOAD)
     return plan_load(r, op, layout);
   if (op->code == OP_DOT)

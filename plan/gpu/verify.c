@@ -84,6 +84,8 @@ static void verify_pipeline(PlanVerifier *v, const WarpRole *role, const GpuStep
     expect(v, step->op, role->is_producer == is_pipelined(step->pipeline.buffer),
            "producers fill the pipelined buffers, and consumers the others");
     buffer->fills++;
+  } else if (step->kind == GPU_STEP_READ_BUFFER) {
+    expect(v, step->op, buffer->is_held, "only a full stage is read");
   } else if (step->kind == GPU_STEP_RELEASE) {
     expect(v, step->op, buffer->is_held || step->pipeline.is_previous,
            "only a stage that is held is released");
@@ -133,6 +135,7 @@ static void verify_step(PlanVerifier *v, const WarpRole *role, const GpuStep *st
   case GPU_STEP_DOT: verify_dot(v, step); break;
   case GPU_STEP_FILL:
   case GPU_STEP_WAIT_FULL:
+  case GPU_STEP_READ_BUFFER:
   case GPU_STEP_RELEASE:
   case GPU_STEP_ADVANCE: verify_pipeline(v, role, step); break;
   case GPU_STEP_TAKE_TURN:

@@ -1,15 +1,14 @@
-/* The transposed problem: a dot becomes transpose(dot(transpose(b), transpose(a), transpose(acc))).
- *
- * The micro-kernel reads A where it lies if that is along K, but needs B along its columns. So where B lies
- * along K, as a layer's weights do, the two swap roles, if A then needs no transposing either or is much the
- * smaller. A loop carries such accumulators transposed, so that they are only turned round once. */
-#include "plan/cpu/planner.h"
-
+/* The transposed problem: a dot becomes transpose(dot(transpose(b), transpose(a), transpose(acc))), since
+ * machines treat their two operands differently. A loop carries such accumulators transposed, so that they are
+ * only turned round once. */
 #include "ir/passes/passes.h"
 
-/* The most rows for which the swap pays if A must be transposed instead: where a loop carries the result, and
- * where each result must be turned round. */
-enum { MAX_CARRIED_ROWS = 64, MAX_ROWS = 32 };
+#include "ir/analysis.h"
+
+typedef struct Chooser {
+  DotTest *gains;
+  const void *context;
+} Chooser;
 
 static bool is_transpose(const Op *op) {
   return op->code == OP_PERMUTE && op->type.rank == 2 && op->axes[0] == 1;
@@ -35,18 +34,10 @@ static bool is_free_to_transpose(Op *accumulator) {
          is_transpose(accumulator);
 }
 
-static bool gains(const Function *function, const CpuMachine *machine, const Op *dot) {
-  int rows = dot->type.shape[0], columns = dot->type.shape[1];
-  if (rows <= SKINNY_ROWS || rows % (machine->vector_bytes / 4) || !is_free_to_transpose(arg(dot, 2)) ||
-      memory_axis(function, arg(dot, 1)) != 0)
-    return false;
-  if (memory_axis(function, arg(dot, 0)) == 0)
-    return columns > SKINNY_ROWS;
-  return columns > rows && rows <= (ir_unsplat(arg(dot, 2)) == arg(dot, 2) ? MAX_CARRIED_ROWS : MAX_ROWS);
-}
-
-static Op *transpose_dot(Cursor *at, Op *op, void *machine) {
-  if (op->code != OP_DOT || !gains(at->function, machine, op))
+static Op *transpose_dot(Cursor *at, Op *op, void *context) {
+  const Chooser *chooser = context;
+  if (op->code != OP_DOT || !is_free_to_transpose(arg(op, 2)) ||
+      !chooser->gains(at->function, op, chooser->context))
     return op;
   Op *b = transposed(at, arg(op, 1)), *a = transposed(at, arg(op, 0));
   Op *operands[] = {b, a, transposed(at, arg(op, 2))};
@@ -87,13 +78,15 @@ static Op *carry_transposed(Cursor *at, Op *loop, void *analysis) {
   return loop;
 }
 
-void transpose_dots(Function *function, const CpuMachine *machine) {
+void transpose_dots(Function *function, DotTest *gains, const void *context) {
   int op_count = function->op_count;
-  ir_rewrite(function, transpose_dot, (void *)machine);
+  ir_rewrite(function, transpose_dot, &(Chooser){gains, context});
   if (function->op_count == op_count)
     return;
   remove_dead(function);
   Analysis analysis = ir_analyze(function);
   ir_rewrite(function, carry_transposed, &analysis);
   fold(function);
+  remove_dead(function);
+  ir_verify(function, "transposing dots");
 }
