@@ -26,6 +26,7 @@ METHOD = (
     "Python, and each reports the median sample of its fastest variant. Samples are taken as in kiln-bench. "
     "A first call is timed once, in a new process with cold caches."
 )
+TRITON_CACHE = os.environ.get("TRITON_CACHE_DIR", os.path.expanduser("~/.triton/cache"))
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,16 @@ def measure_in_worker(spec: RowSpec, options: argparse.Namespace) -> Row:
     return row
 
 
-def start_worker(folder: str, tunes: bool) -> ProcessPoolExecutor:
-    """A process with every cache cold, and an allocator that keeps its pages."""
-    caches = tempfile.mkdtemp(dir=folder)
+def start_worker(folder: str, kind: str) -> ProcessPoolExecutor:
+    """A process with cold caches, and an allocator that keeps its pages.
+
+    Where compiling is not timed, Triton keeps its usual cache, which holds no tuning results.
+    """
+    caches, tunes = tempfile.mkdtemp(dir=folder), kind != "compile"
     for variable in ["KILN_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"]:
         os.environ[variable] = f"{caches}/{variable}"
+    if kind not in ("compile", "tune"):
+        os.environ["TRITON_CACHE_DIR"] = TRITON_CACHE
     os.environ.update(CUDA_CACHE_DISABLE="1", KILN_TUNING="on" if tunes else "off", KMP_BLOCKTIME="10")
     os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(1 << 34))
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
@@ -116,7 +122,7 @@ def measure_rows(specs: list[RowSpec], options: argparse.Namespace, folder: str)
         if worker is None or kind != spec.kind:
             if worker:
                 worker.shutdown()
-            worker = start_worker(folder, tunes=spec.kind != "compile")
+            worker = start_worker(folder, spec.kind)
         try:
             row = worker.submit(measure_in_worker, spec, options).result()
         except Exception as error:
