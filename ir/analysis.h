@@ -46,6 +46,10 @@ static inline const ValueFacts *facts_of(const Analysis *analysis, const Op *val
   return &analysis->values[value->id];
 }
 
+static inline bool comes_before(const Analysis *analysis, const Op *a, const Op *b) {
+  return facts_of(analysis, a)->position < facts_of(analysis, b)->position;
+}
+
 static inline bool depends_on(const Analysis *analysis, const Op *value, unsigned any_of) {
   return facts_of(analysis, value)->dependences & any_of;
 }

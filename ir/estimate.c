@@ -6,7 +6,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { GUESSED_ITERATIONS = 16, GUESSED_PROGRAMS = 1024, MATH_WEIGHT = 12 };
+enum {
+  GUESSED_ITERATIONS = 16,
+  GUESSED_LENGTH = 16384,
+  SMALLEST_TILE = 16,
+  GUESSED_PROGRAMS = 1024,
+  MATH_WEIGHT = 12
+};
 
 typedef struct Scalar {
   Bits bits;
@@ -45,12 +51,21 @@ static Scalar evaluate(const Estimator *e, const Op *op) {
   }
 }
 
+/* A loop over tiles is taken to cover a fixed length, so that larger tiles do not seem to do more. */
+static double guess_iterations(const Estimator *e, const Op *loop) {
+  Scalar step = loop->code == OP_FOR ? e->scalars[arg(loop, 2)->id] : (Scalar){0};
+  double count = step.known && (int64_t)step.bits >= SMALLEST_TILE
+                     ? (double)GUESSED_LENGTH / (double)step.bits
+                     : GUESSED_ITERATIONS;
+  return ceil(e->function->parts && !loop->block->owner ? count / e->function->parts : count);
+}
+
 static double iteration_count(Estimator *e, const Op *loop) {
   double bounds[FOR_FIRST_ARG];
   for (int i = 0; i < FOR_FIRST_ARG; i++) {
     if (loop->code == OP_WHILE || !e->scalars[arg(loop, i)->id].known) {
       e->total.is_fixed = false;
-      return GUESSED_ITERATIONS;
+      return guess_iterations(e, loop);
     }
     bounds[i] = (double)(int64_t)e->scalars[arg(loop, i)->id].bits;
   }

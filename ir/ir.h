@@ -74,6 +74,7 @@ struct Op {
     int axis;  /* PID, PROGRAMS, CONCAT, TAKE, REDUCE, SCAN, SORT, ARGSORT */
     int axes[KILN_MAX_RANK];
     int starts[KILN_MAX_RANK];
+    int unpadded[3]; /* DOT: M, N and K from before a GPU's planner padded them; else zeros */
     Access access;
     const char *label; /* PRINT */
     bool is_guard;     /* REQUIRE: a size that this code was compiled for, rather than the author's rule */
@@ -171,6 +172,8 @@ struct Function {
   Specialization specialization;
   Literal *constants; /* the value of each `const` and `tune` name */
   Function *header;   /* straight-line scalar code: REQUIRE ops, and the three program counts as its yields */
+  int parts;          /* among which split-K has shared its outermost loop, or 0 */
+  bool is_finish;     /* of split-K, so it is short, and always follows another of Kiln's kernels */
   LIST(Assertion) assertions; /* as elaborated: the passes may drop their ops, but not these */
 };
 

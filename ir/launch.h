@@ -51,7 +51,8 @@ enum { MAX_TENSOR_MAPS = 8, MAX_MAP_RANK = 5 };
 /* A tensor as TMA sees it. What is out of bounds reads as zeros. */
 typedef struct TensorMap {
   int32_t address_slot, element_bytes, rank;
-  int32_t swizzle_bytes; /* 32, 64 or 128: the bytes in one row of the box */
+  int32_t swizzle_bytes; /* 32, 64 or 128, which are the bytes in one row of the box; or 0 for none */
+  int32_t element;       /* a kiln_type, which matters where TMA adds */
   struct {
     int32_t size_slot;   /* -1 if the size is `size` */
     int32_t size;        /* at least 1, as is the slot's value */
@@ -62,7 +63,8 @@ typedef struct TensorMap {
 
 typedef struct LaunchPlan {
   int32_t slot_count;
-  int32_t threads;       /* GPU: in a block */
+  int32_t threads; /* GPU: in a block */
+  int32_t blocks;  /* GPU: so many should fit on a multiprocessor, and each has its share of the registers */
   int32_t shared_bytes;  /* GPU: dynamic shared memory of a block */
   int32_t program_work;  /* CPU: roughly the cycles of one program; INT32_MAX if a loop leaves that open */
   int64_t scratch_bytes; /* CPU: for each thread, aligned to 64 */
@@ -73,6 +75,9 @@ typedef struct LaunchPlan {
    * one launch has a row of blocks on axis 0, as many as the device holds at once but no more than the
    * programs need, and a multiple of this number. The code names its own cluster size. */
   int32_t persistent_group;
+
+  /* GPU: the code waits for the stream's previous kernel itself, so it may start while that one ends. */
+  int32_t is_dependent;
 
   /* GPU: each is a parameter after the slots, in the driver's 128-byte form. */
   int32_t tensor_map_count;

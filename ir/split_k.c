@@ -3,18 +3,20 @@
 #include "base/bits.h"
 #include "ir/accumulation.h"
 #include "ir/final_stores.h"
+#include "ir/online_softmax.h"
 #include "ir/passes/passes.h"
+#include "ir/subgrid.h"
 
 #include <string.h>
 
-enum { ADDED_HEADER_OPS = 16, MAX_MOVED_OPS = 32, MAX_PARTIAL_BYTES = 1 << 30 };
+enum { ADDED_HEADER_OPS = 64, MAX_MOVED_OPS = 32, MAX_PARTIAL_BYTES = 1 << 30 };
 
 /* Finding the loop */
 
-/* The first in the kernel's own block that only accumulates, or NULL. */
+/* The first in the kernel's own block that only accumulates or is an online softmax, or NULL. */
 static Op *find_loop(const Function *function, const Analysis *analysis) {
   FOR_EACH_OP (op, &function->body)
-    if (op->code == OP_FOR && only_accumulates(analysis, op))
+    if (op->code == OP_FOR && (only_accumulates(analysis, op) || find_online_softmax(function, analysis, op)))
       return op;
   return NULL;
 }
@@ -43,7 +45,7 @@ const char *split_k_obstacle(Function *function) {
   Analysis analysis = ir_analyze(function);
   const Op *loop = find_loop(function, &analysis);
   if (!loop)
-    return "no outermost loop only accumulates dots and sums";
+    return "no outermost loop only accumulates dots and sums, or is an online softmax";
   if (analysis.effects.prints || function->assertions.count)
     return "the kernel prints or asserts";
   return loop_obstacle(function, loop);
@@ -55,11 +57,16 @@ typedef struct Splitter {
   SplitK split;
   Analysis analysis;
   Op *loop;
-  Cursor at;          /* just before the loop */
-  int first_partial;  /* among the kernel's parameters */
-  int64_t rows;       /* of each tensor of partial sums */
+  const OnlineSoftmax *softmax; /* NULL if the loop only accumulates */
+  Cursor at;                    /* just before the loop */
+  int first_partial;            /* among the kernel's parameters */
+  int64_t rows;                 /* of each tensor of partial sums */
   OpList *kept_sizes; /* for each carried value: how much of each axis anything reads, as i64 scalars */
 } Splitter;
+
+static bool is_top(const Splitter *s, int position) {
+  return s->softmax && s->softmax->top == position;
+}
 
 static void add_parameters(Splitter *s, Function *function) {
   Routine *kernel = arena_copy(function->arena, function->kernel, 1, sizeof *kernel);
@@ -122,15 +129,10 @@ static void find_kept_sizes(Splitter *s, Function *function) {
   s->kept_sizes = NEW_ARRAY(function->arena, OpList, s->loop->results.count);
   for (int i = 0; i < s->loop->results.count; i++) {
     const Op *result = s->loop->results.items[i];
+    FinalStore final = is_top(s, i) ? (FinalStore){0} : final_stores[result->id];
     for (int axis = 0; axis < result->type.rank; axis++)
-      PUSH(function->arena, s->kept_sizes[i], kept_size(s, final_stores[result->id], result->type, axis));
+      PUSH(function->arena, s->kept_sizes[i], kept_size(s, final, result->type, axis));
   }
-}
-
-static Op *grid_value(Cursor *at, Opcode pid_or_programs, int axis) {
-  Op *op = ir_op(at, pid_or_programs, scalar_type(KILN_I64), 0, NULL);
-  op->axis = axis;
-  return op;
 }
 
 /* The row of this program's first partial sums. */
@@ -167,23 +169,13 @@ static Op *access_partial(const Splitter *s, Cursor *at, Opcode code, int positi
 static void add_guard(const Splitter *s, Function *header) {
   Cursor at = {header, &header->body, NULL, s->loop->location};
   int64_t capacity = s->rows / s->split.parts;
-  Op *cap = ir_index(&at, capacity + 1), *programs = ir_index(&at, 1), *count = NULL;
+  Op *cap = ir_index(&at, capacity + 1), *programs = ir_index(&at, 1);
   for (int axis = 0; axis < 3; axis++) {
-    count = ir_binary(&at, OP_MINIMUM, header->body.yields.items[axis], cap);
+    Op *count = ir_binary(&at, OP_MINIMUM, header->body.yields.items[axis], cap);
     programs = ir_binary(&at, OP_MINIMUM, ir_binary(&at, OP_MUL, programs, count), cap);
   }
   Op *holds = ir_binary(&at, OP_EQ, ir_unary(&at, OP_POW2, programs), ir_index(&at, capacity));
   ir_op(&at, OP_REQUIRE, (Type){0}, 1, &holds)->is_guard = true;
-  if (!s->split.is_finish)
-    header->body.yields.items[2] = ir_binary(&at, OP_MUL, count, ir_index(&at, s->split.parts));
-}
-
-/* The parts of a program are neighbours on the grid's last axis. */
-static Op *divide_last_axis(Cursor *at, Op *op, void *splitter) {
-  if ((op->code != OP_PID && op->code != OP_PROGRAMS) || op->axis != 2)
-    return op;
-  return ir_binary(at, OP_TRUNC_DIV, grid_value(at, op->code, 2),
-                   ir_index(at, ((Splitter *)splitter)->split.parts));
 }
 
 static void take_share(Splitter *s, Op *part) {
@@ -196,39 +188,101 @@ static void take_share(Splitter *s, Op *part) {
   bounds[1] = ir_binary(at, OP_MINIMUM, bounds[1], ir_binary(at, OP_ADD, bounds[0], share));
 }
 
-/* The rows and the sizes are found for the kernel's own grid, so they are divided with the rest. */
+/* A part may begin with scores that are all -inf, where the whole loop has met others by then. Its weights must be 0
+ * rather than NaN, so they are taken against a finite maximum. */
+static void keep_top_finite(const Splitter *s) {
+  Block *body = loop_body(s->loop);
+  Op *top = body->yields.items[s->softmax->top];
+  Cursor at = {s->at.function, body, top->next, top->location};
+  Op *finite =
+      ir_binary(&at, OP_MAXIMUM, top, ir_constant(&at, top->type.element, lowest_finite(top->type.element)));
+  for (Op *op = finite->next; op; op = op->next)
+    for (int i = 0; i < op->args.count; i++)
+      op->args.items[i] = arg(op, i) == top ? finite : arg(op, i);
+}
+
+/* A softmax's first part starts as the loop did. Otherwise the finish adds the initial values. */
+static Op *initial_of_part(Splitter *s, int position, Op *part) {
+  Cursor *at = &s->at;
+  Op *initial = loop_initial(s->loop, position), *scalar = ir_unsplat(initial);
+  kiln_type element = initial->type.element;
+  Op *neutral = ir_constant(at, element, is_top(s, position) ? ir_identity(OP_MAXIMUM, element) : 0);
+  if (s->softmax && !ir_equal(scalar, neutral))
+    neutral = ir_where(at, ir_binary(at, OP_EQ, part, ir_index(at, 0)), initial, neutral);
+  return ir_broadcast(at, neutral, initial->type);
+}
+
+/* The rows and the sizes are found for the kernel's own grid, before the programs are repeated. */
 static void make_parts(Splitter *s, Function *function) {
   Cursor *at = &s->at, after = {function, &function->body, NULL, s->loop->location};
   Op *first = first_row(s);
   while (s->loop->next)
     ir_unlink(s->loop->next);
-  ir_rewrite(function, divide_last_axis, s);
-  Op *part = ir_binary(at, OP_REM, grid_value(at, OP_PID, 2), ir_index(at, s->split.parts));
-  Op *row = ir_binary(at, OP_ADD, first, part);
+  Op *part = repeat_programs(function, s->split.parts), *row = ir_binary(at, OP_ADD, first, part);
   take_share(s, part);
+  if (s->softmax)
+    keep_top_finite(s);
   for (int i = 0; i < s->loop->results.count; i++) {
-    Op *result = s->loop->results.items[i];
-    s->loop->args.items[FOR_FIRST_ARG + i] =
-        ir_broadcast(at, ir_constant(at, result->type.element, 0), result->type);
-    access_partial(s, &after, OP_STORE, i, row, result);
+    s->loop->args.items[FOR_FIRST_ARG + i] = initial_of_part(s, i, part);
+    access_partial(s, &after, OP_STORE, i, row, s->loop->results.items[i]);
   }
 }
 
-static void make_finish(Splitter *s, Function *function) {
-  Block *body = loop_body(s->loop);
-  Cursor *at = &s->at, inside = {function, body, NULL, s->loop->location};
-  Op *first = first_row(s), *part = body->parameters.items[0];
-  s->loop->args.items[0] = ir_index(at, 0);
-  s->loop->args.items[1] = ir_index(at, s->split.parts);
-  s->loop->args.items[2] = ir_index(at, 1);
-  part->range = (Range){0};
-  body->first = body->last = NULL;
-  Op *row = ir_binary(&inside, OP_ADD, first, part);
-  for (int i = 0; i < s->loop->results.count; i++) {
-    Op *carried = loop_carried(s->loop, i), *zero = ir_constant(at, carried->type.element, 0);
-    body->yields.items[i] =
-        ir_binary(&inside, OP_ADD, carried, access_partial(s, &inside, OP_LOAD, i, row, zero));
+/* Loads each part's value of what the loop carries at that position. */
+static Op **load_partials(Splitter *s, int position) {
+  Cursor *at = &s->at;
+  Op **partials = NEW_ARRAY(at->function->arena, Op *, s->split.parts), *first = first_row(s);
+  Op *zero = ir_constant(at, s->loop->results.items[position]->type.element, 0);
+  for (int part = 0; part < s->split.parts; part++)
+    partials[part] =
+        access_partial(s, at, OP_LOAD, position, ir_binary(at, OP_ADD, first, ir_index(at, part)), zero);
+  return partials;
+}
+
+/* Gives the maximum its result, and returns what each part's sums count for. The test keeps -inf from NaN. */
+static Op **weigh_parts(Splitter *s) {
+  Cursor *at = &s->at;
+  Op **weights = load_partials(s, s->softmax->top), *top = weights[0];
+  for (int part = 1; part < s->split.parts; part++)
+    top = ir_binary(at, OP_MAXIMUM, top, weights[part]);
+  s->loop->results.items[s->softmax->top]->replacement = top;
+  for (int part = 0; part < s->split.parts; part++) {
+    Op *drop = ir_where(at, ir_binary(at, OP_EQ, weights[part], top), ir_constant(at, top->type.element, 0),
+                        ir_binary(at, OP_SUB, weights[part], top));
+    weights[part] = ir_unary(at, s->softmax->exponential, drop);
   }
+  return weights;
+}
+
+static Op *weighted(Splitter *s, int position, Op *partial, Op *weight) {
+  Type shape = partial->type;
+  int along = s->softmax->values[loop_body(s->loop)->yields.items[position]->id].axis;
+  for (int axis = 0; axis < shape.rank; axis++)
+    shape.shape[axis] = axis == along ? shape.shape[axis] : 1;
+  return ir_binary(&s->at, OP_MUL, partial,
+                   ir_broadcast(&s->at, ir_reshape(&s->at, weight, shape), partial->type));
+}
+
+static Op *drop_loop(Cursor *at, Op *op, void *loop) {
+  (void)at;
+  return op == loop ? NULL : op;
+}
+
+/* The additions are written out, so that all of a thread's loads can be under way at once. */
+static void make_finish(Splitter *s, Function *function) {
+  Op **weights = s->softmax ? weigh_parts(s) : NULL;
+  for (int i = 0; i < s->loop->results.count; i++) {
+    Op **partials = is_top(s, i) ? NULL : load_partials(s, i),
+       *sum = weights ? NULL : loop_initial(s->loop, i);
+    for (int part = 0; partials && part < s->split.parts; part++) {
+      Op *term = weights ? weighted(s, i, partials[part], weights[part]) : partials[part];
+      s->loop->results.items[i]->replacement = sum = sum ? ir_binary(&s->at, OP_ADD, sum, term) : term;
+    }
+  }
+  ir_rewrite(function, drop_loop, s->loop);
+  remove_dead(function);
+  int64_t programs = s->rows / s->split.parts;
+  slice_programs(function, 1 << ceil_log2(max64(s->split.parts, ceil_div(s->split.cores, programs))));
 }
 
 void split_along_k(Function *function, SplitK split) {
@@ -238,8 +292,11 @@ void split_along_k(Function *function, SplitK split) {
                                       function->kernel->name, obstacle));
   Splitter s = {.split = split, .analysis = ir_analyze(function)};
   s.loop = find_loop(function, &s.analysis);
+  s.softmax = find_online_softmax(function, &s.analysis, s.loop);
   s.at = (Cursor){function, &function->body, s.loop, s.loop->location};
   s.rows = split.parts * (INT64_C(1) << ceil_log2(min64(split.programs, MAX_PARTIAL_BYTES)));
+  function->is_finish = split.is_finish;
+  function->parts = split.is_finish ? 0 : split.parts;
   add_parameters(&s, function);
   find_kept_sizes(&s, function);
   add_guard(&s, function->header);

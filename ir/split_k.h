@@ -7,6 +7,9 @@
  *     c[...] = epilogue(acc)                           acc = initial + each of its partials, in order
  *                                                      c[...] = epilogue(acc)
  *
+ * The parts of an online softmax each have a maximum of their own, and the finish weights their sums by those. The
+ * finish has few programs and much to read, so it cuts them into slices where it can.
+ *
  * No atomics are involved, so the result repeats. Both kernels take one more parameter for each value that the
  * loop carries: a dense tensor of partial sums, whose shape is fixed. */
 #ifndef KILN_IR_SPLIT_K_H
@@ -14,11 +17,12 @@
 
 #include "ir/ir.h"
 
-enum { MAX_PARTS = 1024 };
+enum { MAX_PARTS = 128 };
 
 typedef struct SplitK {
   int parts;
   bool is_finish;
+  int cores;
   int64_t programs; /* of the kernel's own grid. A guard admits those with the same next power of two. */
 } SplitK;
 

@@ -41,7 +41,7 @@ Val emit_scalar(Emitter *em, const LaunchValues *arguments, const Op *op) {
 }
 
 /* The count is an i32 if the bounds' ranges prove that it cannot overflow one, and otherwise an i64. */
-static Val emit_for_iterations(Emitter *em, const Op *loop) {
+Val emit_for_iterations(Emitter *em, const Op *loop) {
   Val iterations = emit_iteration_count(em, em->scalars[arg(loop, 0)->id], em->scalars[arg(loop, 1)->id],
                                         em->scalars[arg(loop, 2)->id]);
   if (is_between(em->function, arg(loop, 0), -(1 << 29), 1 << 30) &&

@@ -45,6 +45,7 @@ struct Emitter {
   int inlining_budget; /* the ops of the prelude that may still be inlined */
   CodeSize size;
   bool needs_exact_math;          /* What is being emitted may not be relaxed, even in the `fast` variant. */
+  bool may_flush;                 /* Its subnormal results may become 0, in any variant. */
   const char *inlining;           /* the prelude function that is being emitted, or NULL */
   struct LineTables *line_tables; /* NULL unless they were asked for */
 };
@@ -230,6 +231,9 @@ TensorArgument emit_tensor(Emitter *em, const LaunchValues *arguments, int param
 
 /* A CONSTANT, DIMENSION, SCALAR, PID, PROGRAMS, or an elementwise op on scalars; NULL for any other op. */
 Val emit_scalar(Emitter *em, const LaunchValues *arguments, const Op *op);
+
+/* How often a FOR of the kernel runs, as a signed i32 or i64. */
+Val emit_for_iterations(Emitter *em, const Op *loop);
 
 /* Opens a FOR of the kernel, and gives its index a value. The loop's own index counts the iterations. */
 Loop begin_for(Emitter *em, const Op *loop);

@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* The prelude is inlined, except where a call saves much compile time and costs little. A GPU, whose threads
- * repeat the code for each of their elements, calls any long function. A CPU calls a long branch, which few
+ * repeat the code for each of their elements, calls any long float function. A CPU calls a long branch, which few
  * elements take. Once the kernel's inlining budget is spent, both call all functions but the short ones.
  * These lengths are in ops. */
 enum { LONG_CODE = 160, SHORT_CODE = 12 };
@@ -268,8 +268,8 @@ static PreludeFunction *find_function(Emitter *em, const char *name, kiln_type o
 Val emit_prelude(Emitter *em, const char *name, kiln_type operand, int arg_count, const Val *args) {
   const PreludeFunction *callee = find_function(em, name, operand, arg_count);
   int length = callee->function->op_count;
-  bool is_called =
-      (em->calls_long_functions && length >= LONG_CODE) || (em->inlining_budget < 0 && length > SHORT_CODE);
+  bool is_long = length >= LONG_CODE && is_float(operand);
+  bool is_called = (em->calls_long_functions && is_long) || (em->inlining_budget < 0 && length > SHORT_CODE);
   Val result = NULL;
   const char *caller = em->inlining;
   em->inlining = callee->name;

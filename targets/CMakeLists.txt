@@ -1,6 +1,6 @@
 target_sources(kiln_objects PRIVATE host.c linker.c interp/server.c)
 target_sources(kiln_objects PRIVATE cpu/compiler.c cpu/grid.c cpu/loader.c cpu/row_locks.c cpu/server.c cpu/workers.c cpu/x86.c)
-target_sources(kiln_objects PRIVATE cuda/assembly.c cuda/compiler.c cuda/matrix.c cuda/ptx.c)
+target_sources(kiln_objects PRIVATE cuda/assembly.c cuda/compiler.c cuda/math.c cuda/matrix.c cuda/ptx.c)
 target_sources(kiln_objects PRIVATE hip/compiler.c hip/gcn.c hip/matrix.c)
 target_sources(kiln_objects PRIVATE cuda/calls.c cuda/driver.c cuda/server.c)
 target_sources(kiln_objects PRIVATE gpu/compiler.c gpu/launch.c gpu/memory.c gpu/server.c gpu/streams.c)

@@ -106,14 +106,37 @@ static Op *extreme(Elaborator *e, Opcode combiner, Op *tile, int axis) {
   return ir_cast(&e->at, ir_combine(&e->at, OP_REDUCE, combiner, exact, axis), element);
 }
 
-/* argmin or argmax: the first position whose element is the extreme. If there is a NaN, it is the extreme,
- * and needs a test of its own since it equals nothing. */
-static Op *extreme_position(Elaborator *e, Opcode combiner, Op *tile, int axis) {
+/* The float just above x. That of infinity is a NaN, and that of a NaN is -inf. */
+static Op *next_above(Cursor *at, Op *x) {
+  kiln_type real = x->type.element, integer = integer_type(KIND_SIGNED, bytes_of(real));
+  Op *positive_zero = ir_binary(at, OP_ADD, x, ir_constant(at, real, 0));
+  Op *bits = ir_elementwise(at, OP_BITCAST, integer, 1, &positive_zero);
+  Op *step = ir_where(at, ir_binary(at, OP_LT, bits, ir_constant(at, integer, 0)),
+                      ir_constant(at, integer, (Bits)-1), ir_constant(at, integer, 1));
+  Op *next = ir_elementwise(at, OP_BITCAST, real, 1, (Op *[]){ir_binary(at, OP_ADD, bits, step)});
+  return ir_where(at, ir_unary(at, OP_ISNAN, x), ir_constant(at, real, ir_identity(OP_MAXIMUM, real)), next);
+}
+
+/* If there is a NaN it is the extreme, though it equals nothing. One comparison finds either kind: the element must
+ * not be at or past the extreme's neighbour. */
+static Op *is_extreme(Elaborator *e, Opcode combiner, Op *tile, int axis) {
   Cursor *at = &e->at;
   Op *best = ir_reshape(at, extreme(e, combiner, tile, axis), with_size(tile->type, axis, 1));
-  Op *is_best = ir_binary(at, OP_EQ, tile, ir_broadcast(at, best, tile->type));
-  if (is_float(tile->type.element))
-    is_best = ir_binary(at, OP_OR, is_best, ir_unary(at, OP_ISNAN, tile));
+  if (!is_float(tile->type.element))
+    return ir_binary(at, OP_EQ, tile, ir_broadcast(at, best, tile->type));
+  kiln_type exact = compute_type(tile->type.element);
+  best = ir_cast(at, best, exact);
+  Op *bound = combiner == OP_MINIMUM ? next_above(at, best)
+                                     : ir_unary(at, OP_NEG, next_above(at, ir_unary(at, OP_NEG, best)));
+  return ir_unary(at, OP_NOT,
+                  ir_binary(at, combiner == OP_MINIMUM ? OP_GE : OP_LE, ir_cast(at, tile, exact),
+                            ir_broadcast(at, bound, tile->type)));
+}
+
+/* argmin or argmax: the first position whose element is the extreme. */
+static Op *extreme_position(Elaborator *e, Opcode combiner, Op *tile, int axis) {
+  Cursor *at = &e->at;
+  Op *is_best = is_extreme(e, combiner, tile, axis);
   Op *positions = ir_cast(at, ir_positions(at, tile->type, axis), KILN_I32);
   Op *candidates = ir_where(at, is_best, positions, ir_constant(at, KILN_I32, INT32_MAX));
   return ir_cast(at, ir_combine(at, OP_REDUCE, OP_MINIMUM, candidates, axis), KILN_I64);

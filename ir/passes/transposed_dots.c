@@ -41,7 +41,10 @@ static Op *transpose_dot(Cursor *at, Op *op, void *context) {
     return op;
   Op *b = transposed(at, arg(op, 1)), *a = transposed(at, arg(op, 0));
   Op *operands[] = {b, a, transposed(at, arg(op, 2))};
-  return transposed(at, ir_op(at, OP_DOT, transposed_type(op->type), 3, operands));
+  Op *dot = ir_copy(at, op, transposed_type(op->type), operands);
+  dot->unpadded[0] = op->unpadded[1];
+  dot->unpadded[1] = op->unpadded[0];
+  return transposed(at, dot);
 }
 
 /* Whether a transpose is a carried tile's only use, and another gives its next value. */

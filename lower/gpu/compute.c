@@ -11,10 +11,17 @@ void emit_compute(RoleEmitter *gpu, const GpuStep *step) {
   Registers tile = output_of(gpu, step, 0, NULL), operands[3] = {0};
   for (int i = 0; i < step->inputs.count; i++)
     operands[i] = input_of(gpu, step, i);
+  if (compute_in_pairs(gpu, op, operands, &tile) || compute_on_offsets(gpu, op, operands, &tile) ||
+      mask_if_needed(gpu, op, operands, &tile))
+    return;
+  gpu->em->may_flush = step->may_flush;
+  Val first = op->code == OP_ARANGE
+                  ? resize(gpu->em, thread_coordinate(gpu, &tile.layout, op->type, 0), bits_of(tile.element))
+                  : NULL;
   FOR_EACH_INDEX (index, tile.layout.registers) {
     Val *value = register_at(&tile, index), args[3] = {0};
     if (op->code == OP_ARANGE) {
-      *value = resize(gpu->em, coordinate(gpu, &tile.layout, op->type, 0, index), bits_of(tile.element));
+      *value = binary_by(gpu->em, LLVMAdd, first, index);
     } else if (is_elementwise(op->code)) {
       for (int i = 0; i < step->inputs.count; i++)
         args[i] = *register_at(&operands[i], index);
@@ -23,6 +30,7 @@ void emit_compute(RoleEmitter *gpu, const GpuStep *step) {
       *value = *register_at(&operands[0], index_in_operand(op, index));
     }
   }
+  gpu->em->may_flush = false;
 }
 
 /* An index that is out of range is wrapped for the read, and then gives 0. */

@@ -1,14 +1,15 @@
 /* A dot, by wgmma, by a warp's matrix instructions, or by plain multiply-adds. */
 #include "lower/gpu/emission.h"
 
+enum { A_WORDS = 4 }; /* of a thread, for one wgmma */
+
 typedef struct DotEmitter {
   RoleEmitter *gpu;
   const Op *op;
   const DotPlan *plan;
   kiln_type element; /* of the operands */
-  int depth;
-  Val stages[2]; /* the address of each operand that is in shared memory */
-  Registers a;   /* if it is not */
+  Val stages[2];     /* the address of each operand that is in shared memory */
+  Registers a;       /* if it is not; for a wgmma, the words that emit_pack made */
   Registers accumulators;
 } DotEmitter;
 
@@ -46,7 +47,7 @@ static Index accumulator_index(const DotEmitter *d, int i) {
 
 static void multiply_by_mma(const DotEmitter *d) {
   int count = fragment_accumulators(d);
-  for (int k = 0; k < d->depth; k += d->plan->k_step) {
+  for (int k = 0; k < d->plan->depth; k += d->plan->k_step) {
     Registers a = d->a.values ? d->a : read_operand(d, 0, k, NULL), b = read_operand(d, 1, k, NULL);
     FOR_EACH_INDEX (first, d->accumulators.layout.registers & ~accumulator_index(d, count - 1)) {
       Val a_words[8], b_words[8], c[16];
@@ -80,53 +81,77 @@ static int operand_offset(const DotEmitter *d, int side, Index block, int k) {
   return (int)shared_offset(&d->plan->operands[side].read.shared, operand_index(d->op, side, block, k));
 }
 
+void emit_pack(RoleEmitter *gpu, const GpuStep *step) {
+  DotEmitter d = {gpu, step->op, step->dot.plan, .element = arg(step->op, 0)->type.element};
+  Registers a = input_of(gpu, step, 0);
+  Val *first = output_of(gpu, step, 0, NULL).values, *words = first;
+  for (int k = 0; k < d.plan->depth; k += d.plan->k_step) {
+    FOR_EACH_INDEX (block, d.plan->blocks & axis_bits(step->op->type, 0)) {
+      pack_fragment(&d, &a, 0, block, k, words);
+      words += A_WORDS;
+    }
+  }
+  if (gpu->target->pin)
+    gpu->target->pin(gpu->em, first, (int)(words - first));
+}
+
 static void list_instructions(const DotEmitter *d, WgmmaBatch *batch) {
-  Arena *arena = d->gpu->em->arena;
-  Index blocks = d->plan->blocks;
-  int count = d->depth / d->plan->k_step << __builtin_popcount(blocks);
-  WgmmaInstruction *instructions = NEW_ARRAY(arena, WgmmaInstruction, count);
-  Val *a_words = d->a.values ? NEW_ARRAY(arena, Val, 4 * count) : NULL;
-  for (int k = 0; k < d->depth; k += d->plan->k_step) {
+  Index blocks = d->plan->blocks, rows = blocks & axis_bits(d->op->type, 0);
+  int count = d->plan->depth / d->plan->k_step << __builtin_popcount(blocks);
+  WgmmaInstruction *instructions = NEW_ARRAY(d->gpu->em->arena, WgmmaInstruction, count);
+  for (int k = 0; k < d->plan->depth; k += d->plan->k_step) {
     FOR_EACH_INDEX (block, blocks) {
+      int first_word = batch->a_word_count + A_WORDS * (int)extract_bits(block, rows);
       instructions[batch->instruction_count++] =
-          (WgmmaInstruction){.a_offset = a_words ? batch->a_word_count : operand_offset(d, 0, block, k),
+          (WgmmaInstruction){.a_offset = d->a.values ? first_word : operand_offset(d, 0, block, k),
                              .b_offset = operand_offset(d, 1, block, k),
                              .first_accumulator = (int)extract_bits(block, blocks) * batch->columns / 2,
                              .clears = k == 0 && d->plan->starts_from_zero};
-      if (a_words) {
-        pack_fragment(d, &d->a, 0, block, k, a_words + batch->a_word_count);
-        batch->a_word_count += 4;
+    }
+    batch->a_word_count += d->a.values ? A_WORDS << __builtin_popcount(rows) : 0;
+  }
+  batch->instructions = instructions;
+  batch->a_words = d->a.values;
+}
+
+/* The registers of a tile that a dot's wgmmas write, in their order, and a copy of their values. */
+typedef struct Accumulators {
+  Val **registers, *values;
+  int count;
+} Accumulators;
+
+static Accumulators list_accumulators(const DotEmitter *d) {
+  Arena *arena = d->gpu->em->arena;
+  int most = register_count(&d->accumulators.layout);
+  Accumulators list = {NEW_ARRAY(arena, Val *, most), NEW_ARRAY(arena, Val, most), 0};
+  FOR_EACH_INDEX (block, d->plan->blocks) {
+    FOR_EACH_INDEX (column, d->plan->columns) {
+      for (int i = 0; (int)column < d->plan->width && i < fragment_accumulators(d); i++, list.count++) {
+        list.registers[list.count] = register_at(&d->accumulators, block | column | accumulator_index(d, i));
+        list.values[list.count] = *list.registers[list.count];
       }
     }
   }
-  batch->instructions = instructions;
-  batch->a_words = a_words;
+  return list;
 }
 
-static void multiply_by_wgmma(const DotEmitter *d, bool takes_turn) {
-  Emitter *em = d->gpu->em;
-  int count = register_count(&d->accumulators.layout);
+static void put_back(Accumulators list) {
+  for (int i = 0; i < list.count; i++)
+    *list.registers[i] = list.values[i];
+}
+
+static void multiply_by_wgmma(const DotEmitter *d) {
+  Accumulators list = list_accumulators(d);
   WgmmaBatch batch = {.element = d->element,
-                      .columns = d->plan->instruction->n << __builtin_popcount(d->plan->columns),
+                      .columns = wgmma_width(d->plan),
                       .b = wgmma_operand(d, 1),
-                      .accumulators = NEW_ARRAY(em->arena, Val, count)};
+                      .accumulators = list.values,
+                      .accumulator_count = list.count};
   if (d->plan->operands[0].buffer)
     batch.a = wgmma_operand(d, 0);
   list_instructions(d, &batch);
-
-  Val **registers = NEW_ARRAY(em->arena, Val *, count);
-  FOR_EACH_INDEX (block, d->plan->blocks)
-    FOR_EACH_INDEX (column, d->plan->columns)
-      for (int i = 0; i < fragment_accumulators(d); i++)
-        registers[batch.accumulator_count++] =
-            register_at(&d->accumulators, block | column | accumulator_index(d, i));
-  for (int i = 0; i < batch.accumulator_count; i++)
-    batch.accumulators[i] = *registers[i];
-  if (takes_turn)
-    take_turn_now(d->gpu);
-  d->gpu->target->wgmma(em, &batch);
-  for (int i = 0; i < batch.accumulator_count; i++)
-    *registers[i] = batch.accumulators[i];
+  d->gpu->target->wgmma(d->gpu->em, &batch);
+  put_back(list);
 }
 
 static void multiply_add_step(const DotEmitter *d, int first_k, Val iteration) {
@@ -155,7 +180,7 @@ static void multiply_by_fma(const DotEmitter *d) {
   Val *accumulators = d->accumulators.values, *variables = NEW_ARRAY(em->arena, Val, count);
   for (int i = 0; i < count; i++)
     variables[i] = new_variable_with(em, accumulators[i]);
-  Loop loop = begin_range(em, const_i32(em, 0), const_i32(em, d->depth / d->plan->k_unrolled), 1);
+  Loop loop = begin_range(em, const_i32(em, 0), const_i32(em, d->plan->depth / d->plan->k_unrolled), 1);
   for (int i = 0; i < count; i++)
     accumulators[i] = get_variable(em, variables[i]);
   for (int k = 0; k < d->plan->k_unrolled; k += d->plan->k_step)
@@ -169,10 +194,15 @@ static void multiply_by_fma(const DotEmitter *d) {
 
 void emit_dot(RoleEmitter *gpu, const GpuStep *step) {
   const DotPlan *plan = step->dot.plan;
-  Type a = arg(step->op, 0)->type;
-  Registers initial = input_of(gpu, step, 1);
-  DotEmitter d = {gpu,       step->op,   plan,
-                  a.element, a.shape[1], .accumulators = output_of(gpu, step, 0, &initial)};
+  DotEmitter d = {gpu, step->op, plan, .element = arg(step->op, 0)->type.element};
+  if (plan->starts_from_zero) {
+    d.accumulators = output_of(gpu, step, 0, NULL);
+    for (int r = 0; r < register_count(&plan->result); r++)
+      d.accumulators.values[r] = const_element(gpu->em, step->op->type.element, 0);
+  } else {
+    Registers initial = input_of(gpu, step, 1);
+    d.accumulators = output_of(gpu, step, 0, &initial);
+  }
   d.stages[1] = stage_address(gpu, plan->operands[1].buffer);
   if (plan->operands[0].buffer)
     d.stages[0] = stage_address(gpu, plan->operands[0].buffer);
@@ -181,16 +211,21 @@ void emit_dot(RoleEmitter *gpu, const GpuStep *step) {
   switch (plan->method) {
   case DOT_BY_FMA: multiply_by_fma(&d); break;
   case DOT_BY_MMA: multiply_by_mma(&d); break;
-  case DOT_BY_WGMMA: multiply_by_wgmma(&d, step->dot.takes_turn); break;
+  case DOT_BY_WGMMA: multiply_by_wgmma(&d); break;
   }
 }
 
 /* The tile passes through the wait, which keeps LLVM from moving any read of it above. */
 void emit_wait_wgmma(RoleEmitter *gpu, const GpuStep *step) {
+  if (step->dot.follows_work && gpu->target->hold_back)
+    gpu->target->hold_back(gpu->em);
   if (step->inputs.count == 0) {
-    gpu->target->wgmma_wait(gpu->em, step->pending, NULL, 0);
+    gpu->target->wgmma_wait(gpu->em, step->dot.pending, NULL, 0);
     return;
   }
-  Registers in_flight = input_of(gpu, step, 0), tile = output_of(gpu, step, 0, &in_flight);
-  gpu->target->wgmma_wait(gpu->em, step->pending, tile.values, register_count(&tile.layout));
+  Registers in_flight = input_of(gpu, step, 0);
+  Accumulators list = list_accumulators(
+      &(DotEmitter){gpu, step->op, step->dot.plan, .accumulators = output_of(gpu, step, 0, &in_flight)});
+  gpu->target->wgmma_wait(gpu->em, step->dot.pending, list.values, list.count);
+  put_back(list);
 }

@@ -12,6 +12,12 @@ typedef struct Registers {
   Val *values;
 } Registers;
 
+/* Variables that say where a role is in a pipeline. An mbarrier's phases alternate, so the parity changes each
+ * time the stages wrap. */
+typedef struct PipelineCursor {
+  Val stage, previous_stage, parity;
+} PipelineCursor;
+
 /* One warp role, as it is emitted. */
 typedef struct RoleEmitter {
   Emitter *em;
@@ -22,8 +28,9 @@ typedef struct RoleEmitter {
   Val thread;      /* i32, within the role */
   Val warp_thread; /* the same, or that of the warp's first lane if the plan `shares_warp_index` */
   LaunchValues arguments;
-  Val **tiles;  /* by id: the values of a tile's registers, or a variable for each */
-  Val *cursors; /* by the id of a pipelined buffer: a variable that counts its stages over two phases */
+  Val **tiles;             /* by id: the values of a tile's registers, or a variable for each */
+  PipelineCursor *cursors; /* by pipeline id */
+  Loop loop;               /* the innermost `for` */
 } RoleEmitter;
 
 /* registers.c */
@@ -52,6 +59,9 @@ Val thread_coordinate(RoleEmitter *gpu, const Layout *layout, Type type, int axi
 Val is_owner(RoleEmitter *gpu, const Layout *layout);
 Val is_first_thread(RoleEmitter *gpu);
 Val lane_number(RoleEmitter *gpu);
+
+/* The same as is_first_thread, in the form that TMA needs. All of the role's threads must come here. */
+Val is_elected(RoleEmitter *gpu);
 Val thread_has_bit(RoleEmitter *gpu, int bit);
 
 /* This block's number in its cluster, as an i32. */
@@ -111,6 +121,7 @@ void declare_cursors(RoleEmitter *gpu);
 Val stage_address(RoleEmitter *gpu, const OperandBuffer *buffer);
 
 void emit_fill(RoleEmitter *gpu, const GpuStep *step);
+void emit_wait_empty(RoleEmitter *gpu, const GpuStep *step);
 void emit_wait_full(RoleEmitter *gpu, const GpuStep *step);
 void emit_read_buffer(RoleEmitter *gpu, const GpuStep *step);
 void emit_release(RoleEmitter *gpu, const GpuStep *step);
@@ -127,8 +138,22 @@ void end_ping_pong(RoleEmitter *gpu);
 
 /* dot.c */
 
+void emit_pack(RoleEmitter *gpu, const GpuStep *step);
 void emit_dot(RoleEmitter *gpu, const GpuStep *step);
 void emit_wait_wgmma(RoleEmitter *gpu, const GpuStep *step);
+
+/* pairs.c */
+
+/* Computes an elementwise op on two 16-bit floats at a time. Returns false if that cannot be done. */
+bool compute_in_pairs(RoleEmitter *gpu, const Op *op, const Registers *operands, const Registers *result);
+
+/* offsets.c */
+
+/* The same for a sum or a comparison of integers whose registers differ by constants. */
+bool compute_on_offsets(RoleEmitter *gpu, const Op *op, const Registers *operands, const Registers *result);
+
+/* The same for a `where` on such a comparison. */
+bool mask_if_needed(RoleEmitter *gpu, const Op *op, const Registers *operands, const Registers *result);
 
 /* compute.c */
 
@@ -149,6 +174,7 @@ void emit_read_scratch(RoleEmitter *gpu, const GpuStep *step);
 void emit_combine_registers(RoleEmitter *gpu, const GpuStep *step);
 void emit_fold_threads(RoleEmitter *gpu, const GpuStep *step);
 void emit_scan_threads(RoleEmitter *gpu, const GpuStep *step);
+void emit_add_carries(RoleEmitter *gpu, const GpuStep *step);
 
 /* steps.c */
 

@@ -47,10 +47,11 @@ typedef struct GpuTarget {
   int global_space;                                              /* LLVM's address space for tensors */
   const char *atomic_scope;                                      /* LLVM's name for the whole device */
   bool converts_bf16, adds_f16_atomically, adds_bf16_atomically; /* as in the Emitter */
+  bool has_float_pairs; /* One instruction adds or multiplies two 16-bit floats, with subnormals. */
   int flow_weight; /* what an `if` or a loop costs the back end besides its instructions, as in CodeSize */
   Override *override;
 
-  /* Adds the kernel's function, for the plan's slots, threads and tensor maps, and moves the builder into
+  /* Adds the kernel's function, for the plan's slots, threads, blocks and tensor maps, and moves the builder into
    * it. */
   void (*begin_kernel)(Emitter *em, const char *symbol, const LaunchPlan *plan, GpuEntry *entry);
 
@@ -68,6 +69,9 @@ typedef struct GpuTarget {
    * gives `otherwise` if the condition is false. */
   Val (*load_if)(Emitter *em, Val condition, Val address, Val otherwise, bool is_read_only);
   void (*store_if)(Emitter *em, Val condition, Val address, Val value);
+
+  /* vector_atomics: as store_if, but it adds the two or more floats that the words hold. */
+  void (*add_if)(Emitter *em, Val condition, Val address, Val words, kiln_type element);
 
   /* print */
   void (*print)(Emitter *em, int arg_count, Val *args);
@@ -94,11 +98,14 @@ typedef struct GpuTarget {
 
   /* tma. Boxes are at i32 `coordinates`, innermost first. `tma_expect_bytes` arrives, and makes the phase
    * also wait for that many bytes. `tma_wait_stores` waits until this thread's boxes have left shared
-   * memory. */
+   * memory. `tma_add` adds a box to the tensor, each element atomically. `elect`, which all lanes call, is
+   * true in the first; in a branch on it the back end knows that one thread runs. */
+  Val (*elect)(Emitter *em);
   void (*tma_prefetch_map)(Emitter *em, Val map);
   void (*tma_expect_bytes)(Emitter *em, Val mbarrier, int bytes);
   void (*tma_load)(Emitter *em, Val shared, Val map, int rank, const Val *coordinates, Val mbarrier);
   void (*tma_store)(Emitter *em, Val shared, Val map, int rank, const Val *coordinates);
+  void (*tma_add)(Emitter *em, Val shared, Val map, int rank, const Val *coordinates);
   void (*tma_wait_stores)(Emitter *em);
 
   /* wgmma. The wait lasts until at most `pending` batches are unfinished, and replaces `accumulators` by
@@ -107,6 +114,11 @@ typedef struct GpuTarget {
   void (*wgmma)(Emitter *em, const WgmmaBatch *batch);
   void (*wgmma_wait)(Emitter *em, int pending, Val *accumulators, int count);
   void (*named_barrier)(Emitter *em, Val barrier, int threads, bool waits);
+
+  /* Optional, with wgmma. The first keeps the back end from moving a later wait above this point, and the second
+   * from computing these values after it. */
+  void (*hold_back)(Emitter *em);
+  void (*pin)(Emitter *em, Val *values, int count);
 
   /* clusters, of two blocks. The first is tma_load to the same places in both. The second arrives at an
    * mbarrier of the block with that number (an i32). The third is a barrier for all threads of both. */

@@ -21,7 +21,7 @@ static void emit_role(RoleEmitter *gpu) {
     gpu->target->setmaxnreg(gpu->em, role->registers, !role->is_producer);
   if (has_ping_pong)
     begin_ping_pong(gpu);
-  Branch works = begin_if(gpu->em, role->is_single_thread ? is_first_thread(gpu) : NULL);
+  Branch works = begin_if(gpu->em, role->is_single_thread ? is_elected(gpu) : NULL);
   declare_cursors(gpu);
   Loop programs = begin_programs(gpu);
   emit_steps(gpu, &role->steps);

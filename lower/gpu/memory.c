@@ -120,12 +120,19 @@ void emit_store(RoleEmitter *gpu, const GpuStep *step) {
   FOR_EACH_INDEX (index, tile.layout.registers & ~step->global.vector) {
     Val inside, address = address_of(&at, index, &inside);
     Val value = pack_registers(gpu->em, &tile, index, step->global.vector);
-    store_if(gpu, step, both(gpu->em, owner, inside), address, value);
+    if (is_atomic(step->op->code))
+      gpu->target->add_if(gpu->em, both(gpu->em, owner, inside), address, value, tile.element);
+    else
+      store_if(gpu, step, both(gpu->em, owner, inside), address, value);
   }
 }
 
 void emit_atomics(RoleEmitter *gpu, const GpuStep *step) {
   Emitter *em = gpu->em;
+  if (step->global.vector) { /* Nothing uses the old values. */
+    emit_store(gpu, step);
+    return;
+  }
   Registers olds = output_of(gpu, step, 0, NULL);
   Registers first = value_of(gpu, step, 0), last = input_of(gpu, step, step->inputs.count - 1);
   Addressing at = find_addressing(gpu, step, &olds.layout);
@@ -141,15 +148,14 @@ void emit_atomics(RoleEmitter *gpu, const GpuStep *step) {
   }
 }
 
-/* Gathered rows tend to come again, as in a convolution, so they are kept in the nearest cache. */
 void emit_cp_async(RoleEmitter *gpu, const GpuStep *step, Val base) {
-  const SharedAccess *write = step->pipeline.access;
+  const SharedAccess *write = step->shared.access;
   Branch owner = begin_if(gpu->em, is_owner(gpu, &write->layout));
   Addressing at = find_addressing(gpu, step, &write->layout);
   FOR_EACH_INDEX (index, write->layout.registers & ~write->vector) {
     Val inside, address = address_of(&at, index, &inside);
     gpu->target->cp_async(gpu->em, element_address(gpu, base, &write->shared, &write->layout, index), address,
-                          inside, step->op->access.gather_rank > 0);
+                          inside, step->shared.buffer->is_reread);
   }
   end_if(gpu->em, owner);
 }

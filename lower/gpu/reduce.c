@@ -42,12 +42,35 @@ static void combine_at(const Operands *o, Index index, Index bit, Val swapped) {
     *register_at(&o->results[i], index | bit) = o->values[i];
 }
 
+/* Whether the element at that register of this thread has no carry. */
+static Val lacks_carry(RoleEmitter *gpu, const GpuStep *step, Index index) {
+  const Layout *layout = &step->outputs.items[0]->layout;
+  uint32_t threads = 0;
+  for (int i = 0; i < gpu->role->group.thread_bits; i++)
+    threads |= layout->threads[i] & step->across.joined ? 1U << i : 0;
+  if (index & step->across.joined)
+    return const_element(gpu->em, KILN_BOOL, false);
+  return compare(gpu->em, LLVMIntEQ, binary_by(gpu->em, LLVMAnd, gpu->thread, threads),
+                 const_i32(gpu->em, 0));
+}
+
+/* Where the condition holds, the results at `index` become these tiles' elements at `from`. */
+static void replace_if(const Operands *o, Val condition, Index index, const Registers *tiles, Index from) {
+  for (int i = 0; i < o->count; i++) {
+    Val *result = register_at(&o->results[i], index);
+    *result = choose(o->em, condition, *register_at(&tiles[i], from), *result);
+  }
+}
+
 /* A fold's results lack the bit. A scan's have it, and where it is clear they keep the prefixes as they
  * were. */
 void emit_combine_registers(RoleEmitter *gpu, const GpuStep *step) {
   Operands o = operands_of(gpu, step);
-  FOR_EACH_INDEX (index, o.results->layout.registers & ~step->across.bit)
+  FOR_EACH_INDEX (index, o.results->layout.registers & ~step->across.bit) {
     combine_at(&o, index, step->across.bit, NULL);
+    if (step->across.is_carry)
+      replace_if(&o, lacks_carry(gpu, step, index), index | step->across.bit, o.first, index);
+  }
 }
 
 void emit_fold_threads(RoleEmitter *gpu, const GpuStep *step) {
@@ -60,11 +83,19 @@ void emit_fold_threads(RoleEmitter *gpu, const GpuStep *step) {
 /* Only the threads that hold the later run take in their neighbours' totals. */
 void emit_scan_threads(RoleEmitter *gpu, const GpuStep *step) {
   Operands o = operands_of(gpu, step);
-  const Layout *layout = &o.results->layout;
-  Val is_later = thread_has_bit(gpu, step->across.thread_bit);
-  FOR_EACH_INDEX (index, layout->registers)
+  Val is_earlier = LLVMBuildNot(gpu->em->builder, thread_has_bit(gpu, step->across.thread_bit), "");
+  FOR_EACH_INDEX (index, o.results->layout.registers) {
     combine_at(&o, index, 0, NULL);
-  for (int i = 0; i < o.count; i++)
-    for (int r = 0; r < register_count(layout); r++)
-      o.results[i].values[r] = choose(gpu->em, is_later, o.results[i].values[r], o.second[i].values[r]);
+    if (step->across.is_carry)
+      replace_if(&o, lacks_carry(gpu, step, index), index, o.first, index);
+    replace_if(&o, is_earlier, index, o.second, index);
+  }
+}
+
+void emit_add_carries(RoleEmitter *gpu, const GpuStep *step) {
+  Operands o = operands_of(gpu, step);
+  FOR_EACH_INDEX (index, o.results->layout.registers) {
+    combine_at(&o, index, 0, NULL);
+    replace_if(&o, lacks_carry(gpu, step, index), index, o.second, index);
+  }
 }

@@ -70,6 +70,11 @@ Val is_first_thread(RoleEmitter *gpu) {
   return is_owner(gpu, &(Layout){0});
 }
 
+Val is_elected(RoleEmitter *gpu) {
+  Emitter *em = gpu->em;
+  return both(em, compare(em, LLVMIntEQ, gpu->warp_thread, const_i32(em, 0)), gpu->target->elect(em));
+}
+
 Val cluster_rank(RoleEmitter *gpu) {
   return binary_by(gpu->em, LLVMAnd, gpu->entry->block[0], 1);
 }

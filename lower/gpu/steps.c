@@ -33,13 +33,23 @@ static void emit_if(RoleEmitter *gpu, const GpuStep *step) {
 static void emit_loop(RoleEmitter *gpu, const GpuStep *step) {
   Emitter *em = gpu->em;
   em->size.total += gpu->target->flow_weight;
-  Loop loop = step->kind == GPU_STEP_FOR ? begin_for(em, step->op) : begin_loop(em);
+  Loop loop = step->kind == GPU_STEP_FOR ? begin_for(em, step->op) : begin_loop(em), outer = gpu->loop;
+  gpu->loop = loop;
   emit_steps(gpu, step->blocks[0]);
   if (step->kind == GPU_STEP_WHILE) {
     continue_if(em, loop, em->scalars[step->op->blocks[0]->yields.items[0]->id]);
     emit_steps(gpu, step->blocks[1]);
   }
   end_loop(em, loop);
+  gpu->loop = outer;
+}
+
+static Val has_iteration(RoleEmitter *gpu, const GpuStep *step) {
+  Emitter *em = gpu->em;
+  Val count = emit_for_iterations(em, step->op);
+  Val coming =
+      step->kind == GPU_STEP_HAS_NEXT ? binary_by(em, LLVMAdd, gpu->loop.index, 1) : const_like(count, 0);
+  return compare(em, LLVMIntSLT, coming, count);
 }
 
 static void emit_step(RoleEmitter *gpu, const GpuStep *step) {
@@ -69,9 +79,12 @@ static void emit_step(RoleEmitter *gpu, const GpuStep *step) {
   case GPU_STEP_SCAN_REGISTERS: emit_combine_registers(gpu, step); break;
   case GPU_STEP_FOLD_THREADS: emit_fold_threads(gpu, step); break;
   case GPU_STEP_SCAN_THREADS: emit_scan_threads(gpu, step); break;
+  case GPU_STEP_ADD_CARRIES: emit_add_carries(gpu, step); break;
+  case GPU_STEP_PACK: emit_pack(gpu, step); break;
   case GPU_STEP_DOT: emit_dot(gpu, step); break;
   case GPU_STEP_WAIT_WGMMA: emit_wait_wgmma(gpu, step); break;
   case GPU_STEP_FILL: emit_fill(gpu, step); break;
+  case GPU_STEP_WAIT_EMPTY: emit_wait_empty(gpu, step); break;
   case GPU_STEP_WAIT_FULL: emit_wait_full(gpu, step); break;
   case GPU_STEP_READ_BUFFER: emit_read_buffer(gpu, step); break;
   case GPU_STEP_RELEASE: emit_release(gpu, step); break;
@@ -84,6 +97,12 @@ static void emit_step(RoleEmitter *gpu, const GpuStep *step) {
     set_variable(em, input_of(gpu, step, 0).values[0], const_element(em, KILN_BOOL, step->flag));
     break;
   case GPU_STEP_READ: emit_read(gpu, step); break;
+  case GPU_STEP_HAS_FIRST:
+  case GPU_STEP_HAS_NEXT: output_of(gpu, step, 0, NULL).values[0] = has_iteration(gpu, step); break;
+  case GPU_STEP_BREAK:
+    if (gpu->loop.head)
+      continue_if(em, gpu->loop, const_element(em, KILN_BOOL, false));
+    break;
   case GPU_STEP_IF: emit_if(gpu, step); break;
   case GPU_STEP_FOR:
   case GPU_STEP_WHILE: emit_loop(gpu, step); break;

@@ -26,6 +26,28 @@ static void set_pids(RoleEmitter *gpu, Val number, const Val *counts) {
   pid[2] = number;
 }
 
+/* The programs along a sloped axis form a *line*, as those of one head do in causal attention. Lines go in groups
+ * that last a few rounds, and whose operands stay in the cache. Within a group, the programs are sorted by length.
+ * Groups fall and rise in turn, so that the lengths in any two rounds are close, and the last group falls. */
+static void set_sorted_pids(RoleEmitter *gpu, Val number, const Val *counts, Val blocks) {
+  enum { ROUNDS_IN_GROUP = 4 };
+  Emitter *em = gpu->em;
+  int axis = gpu->plan->sloped_axis, inner = axis == 0 ? 1 : 0, outer = axis == 2 ? 1 : 2;
+  Val group_lines = binary(em, LLVMUDiv, binary_by(em, LLVMMul, blocks, ROUNDS_IN_GROUP), counts[axis]);
+  group_lines = signed_max(em, group_lines, const_i64(em, 1));
+  Val rank = split_off(em, &number, binary(em, LLVMMul, group_lines, counts[axis]));
+  Val line = binary(em, LLVMMul, number, group_lines);
+  Val lines_left = binary(em, LLVMSub, binary(em, LLVMMul, counts[inner], counts[outer]), line);
+  Val later_groups = binary(em, LLVMUDiv, binary_by(em, LLVMSub, lines_left, 1), group_lines);
+  line = binary(em, LLVMAdd, line, split_off(em, &rank, signed_min(em, group_lines, lines_left)));
+  Val is_reversed = resize(em, binary_by(em, LLVMXor, later_groups, gpu->plan->slopes_up), 1);
+  Val *pid = gpu->arguments.pid;
+  pid[axis] =
+      choose(em, is_reversed, binary(em, LLVMSub, binary_by(em, LLVMSub, counts[axis], 1), rank), rank);
+  pid[inner] = split_off(em, &line, counts[inner]);
+  pid[outer] = line;
+}
+
 Loop begin_programs(RoleEmitter *gpu) {
   Emitter *em = gpu->em;
   const GpuEntry *entry = gpu->entry;
@@ -50,7 +72,10 @@ Loop begin_programs(RoleEmitter *gpu) {
                      binary(em, LLVMSub, binary_by(em, LLVMSub, blocks, 1), block), block);
   Val number = binary(em, LLVMAdd, binary(em, LLVMMul, rounds.index, blocks), place);
   continue_if(em, rounds, compare(em, LLVMIntULT, number, total));
-  set_pids(gpu, number, counts);
+  if (gpu->plan->sloped_axis >= 0)
+    set_sorted_pids(gpu, number, counts, blocks);
+  else
+    set_pids(gpu, number, counts);
   /* If the count is odd, both blocks of the last cluster run the same program. */
   if (is_clustered) {
     Val *pid = &gpu->arguments.pid[cluster_axis];

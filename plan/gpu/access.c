@@ -14,8 +14,6 @@ Contiguity contiguity_of(const Function *function, const Op *access) {
     return (Contiguity){access->type.rank - 1, 1,
                         unit < 0 ? "no axis of the tensor has stride 1"
                                  : "no window runs along the tensor's contiguous axis"};
-  if (is_atomic(access->code))
-    return (Contiguity){axis, 1, NULL};
 
   /* With an aligned start and limit, a vector is either wholly in bounds or wholly out. */
   int widest = (int)min64(VECTOR_BYTES / bytes_of(access->type.element), access->type.shape[axis]);
@@ -28,6 +26,15 @@ Contiguity contiguity_of(const Function *function, const Op *access) {
   return (Contiguity){axis, vector, vector < widest ? obstacle : NULL};
 }
 
+Contiguity contiguity_for_threads(const GpuPlanner *p, const Op *access) {
+  Contiguity rows = contiguity_of(p->function, access);
+  kiln_type element = access->type.element;
+  bool adds_vectors = p->machine->has.vector_atomics && access->code == OP_ATOMIC_ADD &&
+                      (element == KILN_F32 || is_narrow_float(element)) &&
+                      facts_of(&p->analysis, access)->uses.count == 0;
+  return is_atomic(access->code) && !adds_vectors ? (Contiguity){rows.axis, 1, NULL} : rows;
+}
+
 Index gather_bits(const Op *access) {
   Index bits = 0;
   for (int axis = 0; axis < access->access.gather_rank; axis++)
@@ -35,8 +42,8 @@ Index gather_bits(const Op *access) {
   return bits;
 }
 
-Index global_vector(const Function *function, const Op *access, const Layout *layout) {
-  Contiguity contiguity = contiguity_of(function, access);
+Index global_vector(const GpuPlanner *p, const Op *access, const Layout *layout) {
+  Contiguity contiguity = contiguity_for_threads(p, access);
   if (contiguity.vector == 1)
     return 0;
   Index widest = deposit_bits((uint32_t)contiguity.vector - 1, axis_bits(access->type, contiguity.axis));

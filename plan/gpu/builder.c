@@ -63,10 +63,8 @@ const GpuTile *read_variable(RolePlanner *r, const GpuTile *variable) {
   return add_result(r, add_step(r, GPU_STEP_READ, 1, &variable), variable->type, &variable->layout);
 }
 
-GpuStep *add_pipeline_step(RolePlanner *r, GpuStepKind kind, const OperandBuffer *buffer) {
-  GpuStep *step = add_step(r, kind, 0, NULL);
-  step->pipeline.buffer = buffer;
-  return step;
+void add_pipeline_step(RolePlanner *r, GpuStepKind kind, const Pipeline *pipeline) {
+  add_step(r, kind, 0, NULL)->pipeline = pipeline;
 }
 
 void take_turn(RolePlanner *r) {

@@ -8,10 +8,23 @@
 
 #include <math.h>
 
-enum { MAX_PROPOSED_STAGES = 8, MAX_PROPOSALS_WITHOUT_DOTS = 3 };
+enum {
+  SHARED_BYTES_A_CYCLE = 128,
+  MAX_PROPOSED_STAGES = 8,
+  MAX_PROPOSED_BLOCKS = 4,
+  MAX_PROPOSALS_WITHOUT_DOTS = 3
+};
 
-/* Fixed cycles: to start a block, to fill and drain a program's pipelines, and for a loop's iteration. */
-static const double block_cycles = 40, pipeline_cycles = 1200, iteration_cycles = 40;
+/* Fixed cycles, as fitted on an H200: to start a block, a cluster and a program that has dots; for a loop's
+ * iteration, and the part of that which nothing hides; for a dot's result to be ready, and for a load to arrive. */
+static const double block_cycles = 40, cluster_cycles = 1800, program_cycles = 150;
+static const double iteration_cycles = 180, exposed_cycles = 60, dot_cycles = 150, latency_cycles = 900;
+
+/* To store one accumulator of each thread of a warpgroup. */
+static const double epilogue_cycles = 6.5;
+
+/* Rows shorter than a cache line cost this much more for each byte. */
+static const double short_row_factor = 1.4;
 
 /* What does not seem to fit is still proposed, but last, since only planning all of it can tell for
  * certain. */
@@ -49,15 +62,17 @@ static int64_t largest_tile(const Block *block) {
   return largest;
 }
 
-/* A thread should have a few vectors in flight, but not so many that few blocks fit on a multiprocessor. */
+/* A thread should have a few vectors in flight, but not so many that few blocks fit on a multiprocessor. Where
+ * arithmetic is the bound, more elements share each index and each shuffle. */
 static double memory_bound_cycles(const Proposer *p, int64_t largest, int threads) {
   const GpuMachine *machine = p->machine;
   const Workload *work = &p->work;
   double elements = (double)largest / threads;
-  double misfit = elements > MAX_THREAD_ELEMENTS ? misfit_factor : 1 + 0.05 * fabs(log2(elements / 20));
-  double program =
-      fmax(work->accessed_bytes / machine->rates.memory_bytes, work->arithmetic / machine->rates.operations) +
-      block_cycles;
+  double accessing = work->accessed_bytes / machine->rates.memory_bytes,
+         computing = work->arithmetic / machine->rates.operations;
+  double best_elements = computing > accessing ? 28 : 20, program = fmax(accessing, computing) + block_cycles;
+  double misfit =
+      elements > MAX_THREAD_ELEMENTS ? misfit_factor : 1 + 0.05 * fabs(log2(elements / best_elements));
   double occupancy = fmin(1, work->programs * threads / (machine->multiprocessors * 512.0));
   return misfit * program * fmax(1, work->programs / machine->multiprocessors) /
          pow(fmax(occupancy, 1e-3), 0.1);
@@ -68,99 +83,166 @@ static void propose_without_dots(Proposer *p) {
   int64_t largest = largest_tile(&p->function->body);
   p->capacity = (int)min64(p->capacity, MAX_PROPOSALS_WITHOUT_DOTS);
   for (int bits = lane_bits; bits <= MAX_THREAD_BITS; bits++)
-    propose(p, (GpuKnobs){1 << (bits - lane_bits), 1, 1}, memory_bound_cycles(p, largest, 1 << bits));
+    propose(p, (GpuKnobs){1 << (bits - lane_bits), 1, 1, 1}, memory_bound_cycles(p, largest, 1 << bits));
 }
 
 /* Kernels with dots */
 
-/* The bytes of one stage of some buffers. */
-typedef struct BufferBytes {
-  int64_t all, in_loops;
-  int64_t staged; /* of those that have gpu.stages */
-} BufferBytes;
+/* What a setting's outline says of its speed. */
+typedef struct Traits {
+  int64_t fixed_bytes,
+      stage_bytes;      /* of the buffers outside pipelined loops, and of one stage of those inside */
+  double multiplying;   /* the cycles for which a program keeps the multipliers busy */
+  double load_factor;   /* what its loads cost, over their bytes: less with multicast, more in short rows */
+  double copies;        /* the warps that compute each element of the first dot's result */
+  bool only_multiplies; /* No other work comes between a loop's dots. */
+} Traits;
 
-static BufferBytes buffer_bytes(const GpuPlan *plan) {
-  BufferBytes bytes = {0};
+static double count_copies(const GpuPlan *plan, const DotPlan *dot) {
+  return 1 << __builtin_popcount(copying_threads(&dot->result, plan->consumers.group) >>
+                                 plan->machine->lane_bits);
+}
+
+/* Reading the operands from shared memory limits a narrow dot. A warp's instruction takes as long
+ * for a few rows as for all. */
+static double multiplying_cycles(const GpuPlan *plan, const DotPlan *dot) {
+  const GpuRates *rates = &plan->machine->rates;
+  Type type = dot->op->type;
+  int bytes = bytes_of(arg(dot->op, 0)->type.element);
+  double products = count_copies(plan, dot) * dot->depth;
+  if (dot->method == DOT_BY_FMA)
+    return products * (double)element_count(type) * bytes_of(type.element) / rates->fma_bytes;
+  if (dot->method == DOT_BY_MMA) {
+    double read = 0; /* the elements that a thread takes from shared memory for one step along K */
+    for (int side = 0; side < 2; side++)
+      read += dot->operands[side].buffer ? register_count(&dot->operands[side].read.layout) : 0;
+    double padded = fmax(type.shape[0], dot->instruction->m) * fmax(type.shape[1], dot->instruction->n);
+    return bytes *
+           fmax(products * padded / rates->mma_bytes,
+                read * thread_count(plan->consumers.group) * dot->depth / dot->k_step / SHARED_BYTES_A_CYCLE);
+  }
+  double width = wgmma_width(dot), read = (dot->operands[0].buffer ? 0.5 * WARPGROUP_ROWS : 0) + 0.5 * width;
+  return products * type.shape[0] * dot->width * bytes / rates->wgmma_bytes * fmax(1, (read + 5) / width);
+}
+
+static Traits find_traits(const Workload *work, const GpuPlan *plan) {
+  Traits traits = {.copies = count_copies(plan, plan->dots.items[0]), .only_multiplies = true};
+  double cycles = 0, products = 0, all = 0, own = 0;
+  for (int i = 0; i < plan->dots.count; i++) {
+    const DotPlan *dot = plan->dots.items[i];
+    cycles += multiplying_cycles(plan, dot);
+    products += (double)element_count(dot->op->type) * arg(dot->op, 0)->type.shape[1];
+    traits.only_multiplies &= dot->operands[0].buffer && !dot->starts_from_zero;
+  }
+  /* Warpgroups that share rows must exchange whatever they reduce, or pass to another dot. */
+  const DotPlan *first = plan->dots.items[0];
+  Index warps = thread_bits(&first->result, WARPGROUP_BITS, plan->consumers.group.thread_bits);
+  traits.copies *= !traits.only_multiplies && warps & axis_bits(first->op->type, 1) ? 2 : 1;
+  traits.multiplying = work->multiply_adds * cycles / products;
   for (int i = 0; i < plan->buffers.count; i++) {
     const OperandBuffer *buffer = plan->buffers.items[i];
-    bytes.all += buffer->layout.bytes;
-    bytes.in_loops += buffer->is_in_loop ? buffer->layout.bytes : 0;
-    bytes.staged += buffer->is_in_loop && is_pipelined(buffer) ? buffer->layout.bytes : 0;
+    *(buffer->is_in_loop && is_pipelined(buffer) ? &traits.stage_bytes : &traits.fixed_bytes) +=
+        buffer->stage_bytes;
+    all += buffer->stage_bytes;
+    own += buffer->stage_bytes * (buffer->is_multicast ? 0.5 : 1) *
+           (buffer->swizzle_bytes < WIDEST_SWIZZLE ? short_row_factor : 1);
   }
-  return bytes;
+  traits.load_factor = own / all;
+  return traits;
 }
 
-/* The most stages that leave `spare` bytes of shared memory, and at least 1. */
-static int fitting_stages(const GpuPlan *plan, int64_t spare) {
-  BufferBytes bytes = buffer_bytes(plan);
+/* The most stages that leave `spare` bytes of shared memory, which may be none. */
+static int fitting_stages(const GpuPlan *plan, const Traits *traits, int blocks, int64_t spare) {
   int64_t room =
-      plan->machine->shared_bytes - MBARRIERS_AND_SCRATCH_BYTES - spare - (bytes.all - bytes.staged);
-  return bytes.staged ? (int)max64(1, min64(room / bytes.staged, MAX_PROPOSED_STAGES)) : 1;
+      shared_budget(plan->machine, blocks) - MBARRIERS_AND_SCRATCH_BYTES - spare - traits->fixed_bytes;
+  return room < 0 ? 0 : traits->stage_bytes ? (int)min64(room / traits->stage_bytes, MAX_PROPOSED_STAGES) : 1;
 }
 
-/* That of the largest dot stands for all. */
-static double multiply_adds_a_cycle(const GpuPlan *plan) {
-  const DotPlan *dot = plan->dots.items[0];
-  for (int i = 1; i < plan->dots.count; i++)
-    if (element_count(plan->dots.items[i]->op->type) > element_count(dot->op->type))
-      dot = plan->dots.items[i];
-  const GpuRates *rates = &plan->machine->rates;
-  if (dot->method == DOT_BY_FMA)
-    return rates->fma_bytes / bytes_of(dot->op->type.element);
-  return (dot->method == DOT_BY_WGMMA ? rates->wgmma_bytes : rates->mma_bytes) /
-         bytes_of(arg(dot->op, 0)->type.element);
+/* Like a maximum, but it allows for two things that do not overlap perfectly. */
+static double overlapped(double a, double b) {
+  return cbrt(a * a * a + b * b * b);
 }
 
-static double program_cycles(const Workload *work, const GpuPlan *plan, int stages) {
-  const GpuRates *rates = &plan->machine->rates;
-  double multiplying = work->multiply_adds / multiply_adds_a_cycle(plan);
-  double loading = work->accessed_bytes / rates->cache_bytes * (plan->cluster_axis >= 0 ? 0.9 : 1);
-  double other = work->arithmetic / rates->operations + iteration_cycles * work->iterations;
-  /* A second warpgroup multiplies while the first does everything else. */
-  double computing = plan->consumers.group.thread_bits > WARPGROUP_BITS
-                         ? fmax(multiplying, other) + 0.3 * fmin(multiplying, other)
-                         : multiplying + 0.6 * other;
-  if (stages < 2)
-    return 1.5 * (computing + loading);
-  /* A loop's only dot runs on into the next iteration, so it releases its stage one iteration late. */
-  double ahead = stages - (plan->dots.count == 1);
-  return (fmax(computing, loading) + 0.3 * loading) * (1 + 0.4 / (ahead * ahead));
+/* A multiprocessor is limited by its busiest unit, or else by how long each block takes with none to share it. */
+static double launch_cycles(const Workload *work, const GpuPlan *plan, const Traits *traits, GpuKnobs knobs) {
+  const GpuMachine *machine = plan->machine;
+  const GpuRates *rates = &machine->rates;
+  double in_turn = ceil(work->programs / machine->multiprocessors), at_once = fmin(knobs.blocks, in_turn);
+  double warpgroups = fmax(1, thread_count(plan->consumers.group) >> WARPGROUP_BITS);
+  double other = work->arithmetic / rates->operations * traits->copies;
+  double loading = work->accessed_bytes * traits->load_factor / rates->cache_bytes;
+  double busy =
+      overlapped(overlapped(traits->multiplying, other), loading) + work->iterations * exposed_cycles;
+  double alone = work->iterations * iteration_cycles;
+  if (knobs.stages == 1)
+    alone +=
+        traits->multiplying + 2 * other + loading + work->iterations * plan->buffers.count * latency_cycles;
+  else if (!traits->only_multiplies)
+    alone +=
+        (traits->multiplying + 2 * other) / warpgroups + work->iterations * plan->dots.count * dot_cycles;
+  alone = fmax(alone, work->iterations * (latency_cycles + (double)traits->stage_bytes / rates->cache_bytes) /
+                          fmax(knobs.stages - traits->only_multiplies, 1));
+  double ends = program_cycles + epilogue_cycles * dot_registers(plan) * sqrt(warpgroups);
+  double start =
+      0.6 * (double)traits->stage_bytes / rates->cache_bytes + (plan->cluster_axis >= 0 ? cluster_cycles : 0);
+  return start + in_turn * (overlapped(busy, alone / at_once) + ends / at_once);
 }
 
-/* Proposes a plan's knobs, but with that many stages. */
-static void propose_plan(Proposer *p, const GpuPlan *plan, int stages) {
-  const GpuMachine *machine = p->machine;
-  BufferBytes bytes = buffer_bytes(plan);
-  double threads = thread_count(plan->consumers.group), accumulators = 0; /* 32-bit registers of a thread */
-  for (int i = 0; i < plan->dots.count; i++) {
-    Type type = plan->dots.items[i]->op->type;
-    accumulators += (double)element_count(type) * bytes_of(type.element) / 4 / threads;
+static void propose_plan(Proposer *p, const GpuPlan *plan, const Traits *traits, int stages, int blocks) {
+  GpuKnobs knobs = {plan->knobs.warps, stages > 1 ? stages : 1, plan->knobs.cluster, blocks};
+  bool fits = stages > 0 && has_registers_for(plan, blocks);
+  if (fits || blocks == 1)
+    propose(p, knobs,
+            (fits ? 1 : misfit_factor + dot_registers(plan)) * launch_cycles(&p->work, plan, traits, knobs));
+}
+
+/* A TMA store is worth more than one more stage. */
+static void propose_pipelined(Proposer *p, const GpuPlan *plan) {
+  Traits traits = find_traits(&p->work, plan);
+  int most = plan->cluster_axis >= 0
+                 ? 1
+                 : (int)fmin(MAX_PROPOSED_BLOCKS, ceil(p->work.programs / p->machine->multiprocessors));
+  for (int blocks = 1; blocks <= most; blocks++) {
+    int stages =
+        fitting_stages(plan, &traits, blocks, p->machine->has.tma ? TMA_STORE_BYTES / blocks / blocks : 0);
+    stages = stages > 1 ? stages : fitting_stages(plan, &traits, blocks, 0);
+    if (stages > 1)
+      propose_plan(p, plan, &traits, stages, blocks);
   }
-  bool fits = accumulators <= fmin(192, 0.75 * machine->registers / threads) &&
-              bytes.all + (stages - 1) * bytes.staged <= machine->shared_bytes;
-  double penalty = !fits ? misfit_factor + accumulators : accumulators < 16 ? 1.2 : 1;
-  double waves = ceil(p->work.programs / machine->multiprocessors);
-  double first_loads = (double)bytes.in_loops / machine->rates.memory_bytes;
-  propose(p, (GpuKnobs){plan->knobs.warps, stages, plan->knobs.cluster},
-          penalty * ((program_cycles(&p->work, plan, stages) + pipeline_cycles) * waves + first_loads));
+}
+
+/* Clusters start slowly, so they need a long launch. With an odd number of programs on their axis, one block of the
+ * last does nothing of use. */
+static bool suits_clusters(const Proposer *p, int axis) {
+  enum { LONG_PROGRAM_BYTES = 512 << 10, MANY_PROGRAMS = 16 };
+  int64_t count = p->slots ? p->slots[SLOT_PROGRAMS + axis] : 2;
+  return (count % 2 == 0 || count > MANY_PROGRAMS) &&
+         (p->work.programs > p->machine->multiprocessors || p->work.accessed_bytes > LONG_PROGRAM_BYTES);
+}
+
+static const GpuPlan *outline(const Proposer *p, const Analysis *analysis, int warps, int stages,
+                              int cluster) {
+  return outline_plan(p->function, p->machine, analysis, (GpuKnobs){warps, stages, cluster, 1}, NULL).plan;
 }
 
 static void propose_for_warps(Proposer *p, const Analysis *analysis, int warps) {
-  /* Any number of stages from 2 on gives the same outline. A TMA store is worth more than one more stage. */
-  const GpuPlan *plan = outline_plan(p->function, p->machine, analysis, (GpuKnobs){warps, 2, 1}, NULL).plan;
-  int stages = fitting_stages(plan, p->machine->has.tma ? TMA_STORE_BYTES : 0);
-  stages = stages > 1 ? stages : fitting_stages(plan, 0);
-  if (stages > 1)
-    propose_plan(p, plan, stages);
-  if (stages > 1 && plan->dots.count == 1 && p->work.programs > p->machine->multiprocessors) {
-    const GpuPlan *clustered =
-        outline_plan(p->function, p->machine, analysis, (GpuKnobs){warps, 2, 2}, NULL).plan;
-    if (clustered->cluster_axis >= 0)
-      propose_plan(p, clustered, stages);
+  /* Any number of stages from 2 on gives the same outline. */
+  const GpuPlan *plan = outline(p, analysis, warps, 2, 1);
+  int count = p->count;
+  if (plan->is_warp_specialized)
+    propose_pipelined(p, plan);
+  if (plan->is_warp_specialized && plan->dots.count == 1 &&
+      p->work.programs > p->machine->multiprocessors / 2.0) {
+    const GpuPlan *clustered = outline(p, analysis, warps, 2, 2);
+    if (clustered->cluster_axis >= 0 && suits_clusters(p, clustered->cluster_axis))
+      propose_pipelined(p, clustered);
   }
   /* This is also a fallback, in case conversions need the shared memory that the stages would take. */
-  if (stages == 1 || warps == MAX_PIPELINED_WARPS)
-    propose_plan(p, plan, 1);
+  if (p->count == count || warps == MAX_PIPELINED_WARPS) {
+    plan = plan->is_warp_specialized ? outline(p, analysis, warps, 1, 1) : plan;
+    Traits traits = find_traits(&p->work, plan);
+    propose_plan(p, plan, &traits, traits.fixed_bytes <= p->machine->shared_bytes, 1);
+  }
 }
 
 static bool has_dots(const Workload *work) {

@@ -3,7 +3,12 @@
 
 #include "base/bits.h"
 
-enum { UNROLLED_MULTIPLY_ADDS = 1024, MAX_WGMMA_COLUMNS = 256, MAX_COMPUTED_ELEMENTS = 128 };
+enum {
+  UNROLLED_MULTIPLY_ADDS = 1024,
+  MAX_WGMMA_COLUMNS = 256,
+  WGMMA_WIDTH_STEP = 16,
+  MAX_COMPUTED_ELEMENTS = 128
+};
 
 Index fragment_index(Type type, const FragmentBit *bits, int number) {
   Index index = 0;
@@ -47,19 +52,6 @@ static const MatrixInstruction *find_instruction(const GpuPlanner *p, const Op *
   return NULL;
 }
 
-/* The op of `block` that is `op` or contains it. */
-static const Op *seen_from(const Block *block, const Op *op) {
-  while (op->block != block && op->block->owner)
-    op = op->block->owner;
-  return op;
-}
-
-static bool is_in_loop(const Block *block) {
-  while (block->owner && !is_loop(block->owner))
-    block = block->owner->block;
-  return block->owner != NULL;
-}
-
 /* A buffer keeps the order that its tile has in global memory, so that it can be copied as it is. Bytes must
  * lie along K, because neither ldmatrix nor wgmma can transpose them. */
 static int buffer_axis(const GpuPlanner *p, const DotPlan *dot, const Op *source, int k_axis) {
@@ -69,37 +61,12 @@ static int buffer_axis(const GpuPlanner *p, const DotPlan *dot, const Op *source
   return follows_load ? contiguity_of(p->function, behind.load).axis : k_axis;
 }
 
-static OperandBuffer *new_buffer(GpuPlanner *p, Op *source, int axis, const Op *first_use) {
-  int bytes = bytes_of(source->type.element);
-  int swizzle_bytes = (int)min64(WIDEST_SWIZZLE, source->type.shape[axis] * bytes);
-
-  OperandBuffer *buffer = NEW(p->function->arena, OperandBuffer);
-  *buffer = (OperandBuffer){.id = p->plan->buffers.count,
-                            .source = source,
-                            .axis = axis,
-                            .swizzle_bytes = swizzle_bytes,
-                            .layout = swizzled_shared(bytes, axis_bits(source->type, axis),
-                                                      axis_bits(source->type, 1 - axis), 0, swizzle_bytes),
-                            .stages = 1,
-                            .is_in_loop = is_in_loop(source->block),
-                            .first_use = first_use,
-                            .last_use = first_use};
-  buffer->stage_bytes = (int)round_up(buffer->layout.bytes, STAGE_ALIGNMENT);
-  PUSH(p->function->arena, p->plan->buffers, buffer);
-  return buffer;
-}
-
 /* Dots that take the same tile share its buffer, transposed or not. */
 static DotOperand place_operand(GpuPlanner *p, const DotPlan *dot, int side) {
-  Op *operand = arg(dot->op, side);
-  bool is_transposed = operand->code == OP_PERMUTE;
-  Op *source = untransposed(operand);
+  Op *operand = arg(dot->op, side), *source = untransposed(operand);
+  bool is_transposed = source != operand;
   int k_axis = (1 - side) ^ is_transposed;
-  if (!p->buffers[source->id])
-    p->buffers[source->id] =
-        new_buffer(p, source, buffer_axis(p, dot, source, k_axis), seen_from(source->block, dot->op));
-  OperandBuffer *buffer = p->buffers[source->id];
-  buffer->last_use = seen_from(source->block, dot->op);
+  OperandBuffer *buffer = use_buffer(p, source, buffer_axis(p, dot, source, k_axis), dot->op);
   return (DotOperand){buffer, is_transposed, .is_k_major = buffer->axis == k_axis};
 }
 
@@ -115,9 +82,9 @@ static bool place_raw_operand(GpuPlanner *p, const DotPlan *dot) {
   for (int i = 0; i < 2 * p->plan->dots.count; i++)
     if (untransposed(arg(p->plan->dots.items[i / 2]->op, i % 2)) == load)
       return false;
-  if (!p->buffers[load->id])
-    p->buffers[load->id] = new_buffer(p, load, contiguity_of(p->function, load).axis, load);
-  p->buffers[load->id]->is_raw = p->buffers[load->id]->is_read_by_threads = true;
+  int axis = contiguity_of(p->function, load).axis;
+  use_buffer(p, load, axis, load);
+  use_buffer(p, load, axis, dot->op)->replaces_load = true; /* It then shares a pipeline with B. */
   return true;
 }
 
@@ -205,16 +172,18 @@ Layout operand_layout(const GpuPlanner *p, const DotPlan *dot, int side, int dep
   return layout;
 }
 
-/* Cuts the dot into instructions, along K and, for wgmma, across the result. */
+/* Cuts the dot into instructions, along K and, for wgmma, across the result. They stop at the padding along K,
+ * and so does a wgmma that takes whole rows. */
 static void plan_instructions(DotPlan *dot) {
   Type a = arg(dot->op, 0)->type;
-  if (!dot->instruction) {
-    dot->k_step = (int)min64(a.shape[1], VECTOR_BYTES / bytes_of(a.element));
-    dot->k_unrolled =
-        (int)min64(a.shape[1], max64(dot->k_step, UNROLLED_MULTIPLY_ADDS / register_count(&dot->result)));
-    return;
-  }
-  dot->k_step = dot->instruction->k;
+  const int *unpadded = dot->op->unpadded;
+  dot->k_step =
+      dot->instruction ? dot->instruction->k : (int)min64(a.shape[1], VECTOR_BYTES / bytes_of(a.element));
+  dot->depth = unpadded[2] ? (int)round_up(unpadded[2], dot->k_step) : a.shape[1];
+  dot->width = dot->op->type.shape[1];
+  if (!dot->instruction)
+    dot->k_unrolled = (int)min64(lowest_bit((Index)dot->depth),
+                                 max64(dot->k_step, UNROLLED_MULTIPLY_ADDS / register_count(&dot->result)));
   if (dot->method != DOT_BY_WGMMA)
     return;
   const Fragment *c = &dot->instruction->c;
@@ -223,12 +192,25 @@ static void plan_instructions(DotPlan *dot) {
   dot->columns = fragments & axis_bits(dot->op->type, 1) & (MAX_WGMMA_COLUMNS - 1);
   dot->blocks = fragments & ~dot->columns;
   dot->starts_from_zero = ir_is_zero(arg(dot->op, 2));
+  if (unpadded[1] && wgmma_width(dot) == dot->width)
+    dot->width = (int)min64(dot->width, round_up(unpadded[1], WGMMA_WIDTH_STEP));
+}
+
+static void remark_on_padding(const GpuPlanner *p, const DotPlan *dot) {
+  const int *unpadded = dot->op->unpadded;
+  int rows = dot->op->type.shape[0];
+  if (unpadded[0] && (unpadded[0] < rows || unpadded[1] < dot->width || unpadded[2] < dot->depth))
+    remark(p->remarks, dot->op, "this %dx%dx%d dot (MxNxK) takes as long as %dx%dx%d, to which it is padded",
+           unpadded[0], unpadded[1], unpadded[2], rows, dot->width, dot->depth);
 }
 
 static void plan_operand_read(const GpuPlanner *p, DotPlan *dot, int side) {
   DotOperand *operand = &dot->operands[side];
   OperandBuffer *buffer = operand->buffer;
   *(dot->method == DOT_BY_WGMMA ? &buffer->is_read_by_wgmma : &buffer->is_read_by_threads) = true;
+  const int extents[2][2] = {{dot->op->type.shape[0], dot->depth}, {dot->depth, dot->width}};
+  for (int axis = 0; axis < 2; axis++)
+    buffer->extents[axis] = (int)max64(buffer->extents[axis], extents[side][axis ^ operand->is_transposed]);
   SharedLayout seen = buffer->layout;
   for (int i = 0; operand->is_transposed && i < MAX_INDEX_BITS; i++)
     seen.offsets[i] = shared_offset(&buffer->layout, index_in_operand(arg(dot->op, side), 1U << i));
@@ -247,6 +229,7 @@ static void plan_dot(GpuPlanner *p, DotPlan *dot, bool is_chained) {
   dot->method = can_use_wgmma(p, dot) ? DOT_BY_WGMMA : dot->instruction ? DOT_BY_MMA : DOT_BY_FMA;
   dot->result = result_layout(p, dot, is_chained || is_unpacked);
   plan_instructions(dot);
+  remark_on_padding(p, dot);
   for (int side = a_stays_in_registers; side < 2; side++)
     plan_operand_read(p, dot, side);
 }

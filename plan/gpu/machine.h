@@ -33,7 +33,9 @@ typedef struct GpuCapabilities {
   bool tma;       /* One thread copies a whole box of a tensor, in either direction. It needs `mbarriers`. */
   bool wgmma;     /* A warpgroup multiplies asynchronously, with operands in shared memory. */
   bool clusters;  /* Two blocks can multicast to each other's shared memory. It needs `tma`. */
-  bool setmaxnreg; /* Warpgroups can trade registers. */
+  bool setmaxnreg;       /* Warpgroups can trade registers. */
+  bool vector_atomics;   /* One instruction adds up to 16 bytes of floats to memory, each atomically. */
+  bool dependent_launch; /* A kernel can start before the last has ended, and wait for it itself. */
   bool print;
 } GpuCapabilities;
 

@@ -6,6 +6,8 @@
 #include "base/bits.h"
 #include "ir/passes/passes.h"
 
+#include <string.h>
+
 enum { MAX_SLICED_WAYS = 4 };
 
 Type padded_type(Type type) {
@@ -208,13 +210,25 @@ static void mask_write(Cursor *at, Op *op) {
 
 /* A load that zeroes the padding itself can still be copied straight to shared memory. */
 static Op *zero_padding(Cursor *at, Op *operand, int axis) {
-  bool transposed = operand->code == OP_PERMUTE;
   Op *load = untransposed(operand);
+  bool transposed = load != operand;
   bool fills_zero = load->code == OP_LOAD && ir_is_zero(access_value(load, 0));
   if (is_pow2(operand->type.shape[axis]) ||
       (fills_zero && limit_window(at->function, load, axis ^ transposed)))
     return operand;
   return mask_padding(at, operand, axis, 0);
+}
+
+/* No mask is needed if the real elements end where a step along K does, by whatever method the dot goes. */
+static void mask_dot(Cursor *at, Op *op, const GpuMachine *machine) {
+  Type a = arg(op, 0)->type;
+  if (!same_shape(a, padded_type(a)) || !same_shape(op->type, padded_type(op->type)))
+    memcpy(op->unpadded, (int[]){a.shape[0], op->type.shape[1], a.shape[1]}, sizeof op->unpadded);
+  int step = VECTOR_BYTES;
+  for (int i = 0; i < machine->matrix_count; i++)
+    step = machine->matrices[i].element == a.element ? (int)max64(step, machine->matrices[i].k) : step;
+  for (int side = 0; side < 2 && a.shape[1] % step; side++)
+    op->args.items[side] = zero_padding(at, arg(op, side), 1 - side);
 }
 
 static void mask_take(Cursor *at, Op *op) {
@@ -226,8 +240,7 @@ static void mask_take(Cursor *at, Op *op) {
                  ir_constant(at, index->type.element, (Bits)-1));
 }
 
-static Op *add_masks(Cursor *at, Op *op, void *context) {
-  (void)context;
+static Op *add_masks(Cursor *at, Op *op, void *machine) {
   if ((op->code == OP_REDUCE || op->code == OP_SCAN) && has_loop(op->blocks[0]))
     repeat_edges(at, op);
   switch (op->code) {
@@ -237,10 +250,7 @@ static Op *add_masks(Cursor *at, Op *op, void *context) {
   case OP_REDUCE: mask_reduction(at, op); break;
   case OP_TAKE: mask_take(at, op); break;
   case OP_PRINT: op->type = arg(op, 0)->type; break;
-  case OP_DOT:
-    for (int side = 0; side < 2; side++)
-      op->args.items[side] = zero_padding(at, arg(op, side), 1 - side);
-    break;
+  case OP_DOT: mask_dot(at, op, machine); break;
   default:
     if (is_access(op->code) && op->code != OP_LOAD)
       mask_write(at, op);
@@ -255,8 +265,15 @@ static void round_up_all(OpList values) {
   }
 }
 
+/* In a kernel with dots the remarks are left to those, which skip much of their padding. */
+static Op *note_dot(Cursor *at, Op *op, void *has_dots) {
+  (void)at;
+  *(bool *)has_dots |= op->code == OP_DOT;
+  return op;
+}
+
 static Op *round_up_sizes(Cursor *at, Op *op, void *remarks) {
-  if ((op->code == OP_LOAD || op->code == OP_DOT) && !same_shape(op->type, padded_type(op->type)))
+  if (op->code == OP_LOAD && !same_shape(op->type, padded_type(op->type)))
     remark(remarks, op, "this %s is padded to %s, since layouts need powers of two", type_name(op->type).text,
            type_name(padded_type(op->type)).text);
   if (op->code != OP_PRINT)
@@ -272,8 +289,10 @@ static Op *round_up_sizes(Cursor *at, Op *op, void *remarks) {
   return op;
 }
 
-void pad_to_powers_of_two(Function *function, Remarks *remarks) {
-  ir_rewrite(function, add_masks, NULL);
-  ir_rewrite(function, round_up_sizes, remarks);
+void pad_to_powers_of_two(Function *function, const GpuMachine *machine, Remarks *remarks) {
+  bool has_dots = false;
+  ir_rewrite(function, note_dot, &has_dots);
+  ir_rewrite(function, add_masks, (void *)machine);
+  ir_rewrite(function, round_up_sizes, has_dots ? NULL : remarks);
   ir_optimize(function);
 }

@@ -1,151 +1,69 @@
-/* Which operands the producer warps load ahead, by what means, and the protocol of each one's mbarriers. */
+/* Which buffers share a pipeline, how many stages it has, and the protocol of its mbarriers. Each wait and each
+ * arrival is on an iteration's critical path, so a matmul's operands have one set between them. */
 #include "plan/gpu/planner.h"
 
-/* Why producers cannot run ahead to compute the tile, or NULL if they can. */
-static const char *producer_obstacle(const GpuPlanner *p, const Op *tile) {
-  const Analysis *analysis = &p->analysis;
-  if (depends_on(analysis, tile, ON_WRITTEN_TENSOR))
-    return "it depends on a tensor that the kernel writes";
-  if (depends_on(analysis, tile, ON_DOT))
-    return "it depends on another dot";
-  if (depends_on(analysis, tile, ON_CONTROL_FLOW))
-    return "it depends on a value that a loop or an `if` carries";
-  if (depends_on(analysis, tile, ON_OTHER_ELEMENTS))
-    return "it depends on a reduction, a scan, a slice, `concat` or `take`";
-  if (!depends_on(analysis, tile, ON_READ_ONLY_TENSOR))
-    return "it is not loaded from a tensor";
-  if (control_dependences(analysis, tile->block) & NEEDS_CONSUMERS)
-    return "it is in a `while`, or under a bound or a condition that only the consumer warps can compute";
-  return NULL;
+/* A pipeline takes in the next buffer if their uses overlap, or if it has only vectors so far, which cost little
+ * to hold for longer. */
+static bool takes_in(const GpuPlanner *p, const Pipeline *pipeline, const OperandBuffer *next,
+                     bool has_matrix) {
+  bool overlaps = !comes_before(&p->analysis, pipeline->last_use, next->first_use) &&
+                  !comes_before(&p->analysis, next->last_use, pipeline->first_use);
+  return pipeline->last->source->block == next->source->block && (overlaps || !has_matrix);
 }
 
-/* Why the kernel can have no producer warps at all, or NULL. */
-static const char *specialization_obstacle(const GpuPlanner *p) {
-  if (!p->machine->has.mbarriers)
-    return "the target has no mbarriers";
-  if (p->plan->knobs.stages < 2)
-    return "gpu.stages is 1";
-  if (p->plan->knobs.warps > MAX_PIPELINED_WARPS)
-    return "gpu.warps is over 8, which leaves no registers for producer warps";
-  return NULL;
-}
-
-bool can_pipeline(const GpuPlanner *p, const Op *tile) {
-  return !producer_obstacle(p, tile) && !specialization_obstacle(p);
-}
-
-/* Why the buffer is not a plain copy of part of a tensor, or NULL if it is. */
-static const char *copy_obstacle(const GpuPlanner *p, const OperandBuffer *buffer) {
-  const Op *load = buffer->source;
-  if (load->code != OP_LOAD)
-    return "it is computed after it is loaded";
-  const TensorFacts *facts = access_facts(p->function, load);
-  if (!ir_is_zero(access_value(load, 0)))
-    return "it reads something other than 0 out of bounds";
-  if (!facts->pitched)
-    return "the tensor's rows do not start on multiples of 16 bytes";
-  if (load->access.window_axis[facts->unit_axis] < 0)
-    return contiguity_of(p->function, load).obstacle;
-  if (load->access.window_axis[facts->unit_axis] != buffer->axis)
-    return "it is not contiguous along K, and tensor cores cannot transpose 8-bit elements";
-  return NULL;
-}
-
-static FillMethod choose_fill(GpuPlanner *p, OperandBuffer *buffer) {
-  const GpuCapabilities *has = &p->machine->has;
-  const char *obstacle = copy_obstacle(p, buffer);
-  if (obstacle) {
-    if (has->tma || has->cp_async)
-      remark(p->remarks, buffer->source, "no %s, so this operand passes through registers: %s",
-             !has->tma       ? "cp.async"
-             : has->cp_async ? "TMA or cp.async"
-                             : "TMA",
-             obstacle);
-    return FILL_BY_REGISTERS;
-  }
-  if (has->tma) {
-    obstacle = plan_tma_load(p, buffer);
-    if (!obstacle)
-      return FILL_BY_TMA;
-    remark(p->remarks, buffer->source, "no TMA: %s", obstacle);
-  }
-  if (!has->cp_async)
-    return FILL_BY_REGISTERS;
-  Contiguity contiguity = contiguity_of(p->function, buffer->source);
-  if (contiguity.vector * buffer->layout.element_bytes == VECTOR_BYTES)
-    return FILL_BY_CP_ASYNC;
-  remark(p->remarks, buffer->source, "no cp.async, so this operand passes through registers: %s",
-         contiguity.obstacle ? contiguity.obstacle : "its rows are under 16 bytes long");
-  return FILL_BY_REGISTERS;
-}
-
-/* Producer warps pay only if some operand changes from one iteration to the next. Once they exist, they also
- * load those that do not. */
-static void choose_fills(GpuPlanner *p) {
-  GpuPlan *plan = p->plan;
-  for (int i = 0; i < plan->buffers.count; i++) {
-    const OperandBuffer *buffer = plan->buffers.items[i];
-    const char *obstacle = producer_obstacle(p, buffer->source);
-    obstacle = obstacle ? obstacle : specialization_obstacle(p);
-    if (buffer->is_in_loop && obstacle)
-      remark(p->remarks, buffer->source, "this operand is not pipelined: %s", obstacle);
-    plan->is_warp_specialized |= buffer->is_in_loop && !obstacle;
-  }
-  for (int i = 0; i < plan->buffers.count; i++) {
-    OperandBuffer *buffer = plan->buffers.items[i];
-    if (producer_obstacle(p, buffer->source))
-      continue;
-    if (plan->is_warp_specialized) {
-      buffer->fill = choose_fill(p, buffer);
-      buffer->stages = buffer->is_in_loop ? plan->knobs.stages : 1;
-    } else if (!buffer->is_in_loop && p->machine->has.mbarriers) {
-      remark(
-          p->remarks, buffer->source,
-          "this operand passes through registers: no loop pipelines an operand, so there are no producers");
-    }
-  }
-}
-
-/* With a second stage, an operand from outside the loops is loaded for the next program during this one. */
-static void double_single_stages(const GpuPlanner *p) {
-  const GpuPlan *plan = p->plan;
-  int64_t spare = p->machine->shared_bytes - TMA_STORE_BYTES - MBARRIERS_AND_SCRATCH_BYTES;
-  for (int i = 0; i < plan->buffers.count; i++)
-    spare -= (int64_t)plan->buffers.items[i]->stages * plan->buffers.items[i]->stage_bytes;
-  for (int i = 0; i < plan->buffers.count; i++) {
-    OperandBuffer *buffer = plan->buffers.items[i];
-    if (is_pipelined(buffer) && buffer->stages == 1 && (spare -= buffer->stage_bytes) >= 0)
-      buffer->stages = 2;
-  }
-}
-
-/* A thread that read a stage itself can arrive at once, with no need to meet its warp first. Arrivals at
- * another block are dear, so those always go by warps. */
-static void plan_protocol(const GpuPlanner *p, OperandBuffer *buffer) {
-  const GpuPlan *plan = p->plan;
-  bool is_copied = buffer->fill == FILL_BY_CP_ASYNC || buffer->fill == FILL_BY_TMA;
-  buffer->fences_after_write = buffer->is_read_by_wgmma && !is_copied;
-  buffer->fences_after_wait = buffer->is_read_by_wgmma && buffer->fill == FILL_BY_CP_ASYNC;
-  buffer->fences_before_release = buffer->is_read_by_threads && buffer->fill == FILL_BY_TMA;
-  if (!is_pipelined(buffer))
-    return;
-  buffer->full_arrivals = buffer->fill == FILL_BY_TMA ? 1 : 1 << WARPGROUP_BITS;
-  if (buffer->multicast) {
-    buffer->release = RELEASE_TO_CLUSTER;
-    buffer->empty_arrivals = 2 * plan->knobs.warps;
-  } else if (buffer->is_read_by_threads) {
-    buffer->release = RELEASE_BY_THREADS;
-    buffer->empty_arrivals = thread_count(plan->consumers.group);
+static void add_buffer(const GpuPlanner *p, Pipeline *pipeline, OperandBuffer *buffer) {
+  buffer->pipeline = pipeline;
+  pipeline->last = buffer;
+  if (comes_before(&p->analysis, buffer->first_use, pipeline->first_use))
+    pipeline->first_use = buffer->first_use;
+  if (comes_before(&p->analysis, pipeline->last_use, buffer->last_use))
+    pipeline->last_use = buffer->last_use;
+  if (buffer->fill == FILL_BY_TMA) {
+    pipeline->full_arrivals += pipeline->tma_bytes == 0;
+    pipeline->tma_bytes += copied_bytes(p->plan, buffer);
   } else {
-    buffer->release = RELEASE_BY_WARPS;
-    buffer->empty_arrivals = plan->knobs.warps;
+    pipeline->full_arrivals += 1 << WARPGROUP_BITS;
+    pipeline->is_all_tma = false;
+  }
+  pipeline->is_multicast |= buffer->is_multicast;
+  pipeline->is_released_by_threads |= buffer->is_read_by_threads && buffer->fill != FILL_BY_TMA;
+  int releases =
+      pipeline->is_released_by_threads ? thread_count(p->plan->consumers.group) : p->plan->knobs.warps;
+  pipeline->empty_arrivals = releases << pipeline->is_multicast;
+  pipeline->fences_after_wait |= buffer->is_read_by_wgmma && buffer->fill == FILL_BY_CP_ASYNC;
+  pipeline->fences_before_release |= buffer->is_read_by_threads && buffer->fill == FILL_BY_TMA;
+}
+
+/* Only neighbours in the order of filling are grouped, so that a stage is never half full for long. */
+static void group_buffers(const GpuPlanner *p, const Block *block, bool *has_matrix) {
+  GpuPlan *plan = p->plan;
+  FOR_EACH_OP (op, block) {
+    for (int i = 0; is_flow(op) && i < 2 && op->blocks[i]; i++)
+      group_buffers(p, op->blocks[i], has_matrix);
+    OperandBuffer *buffer = p->buffers[op->id];
+    if (!is_pipelined(buffer))
+      continue;
+    Pipeline *pipeline = plan->pipelines.count ? plan->pipelines.items[plan->pipelines.count - 1] : NULL;
+    if (!pipeline || !takes_in(p, pipeline, buffer, *has_matrix)) {
+      pipeline = NEW(p->function->arena, Pipeline);
+      *pipeline = (Pipeline){
+          plan->pipelines.count, buffer,           buffer,
+          buffer->first_use,     buffer->last_use, .stages = buffer->is_in_loop ? plan->knobs.stages : 1,
+          .is_all_tma = true};
+      PUSH(p->function->arena, plan->pipelines, pipeline);
+      *has_matrix = false;
+    }
+    add_buffer(p, pipeline, buffer);
+    *has_matrix |= buffer->source->type.rank > 1;
   }
 }
 
 void plan_pipelines(GpuPlanner *p) {
-  choose_fills(p);
-  double_single_stages(p);
-  plan_multicast(p);
-  for (int i = 0; i < p->plan->buffers.count; i++)
-    plan_protocol(p, p->plan->buffers.items[i]);
+  GpuPlan *plan = p->plan;
+  group_buffers(p, &p->function->body, &(bool){false});
+  for (int i = 0; i < plan->buffers.count; i++) {
+    OperandBuffer *buffer = plan->buffers.items[i];
+    buffer->fences_after_write =
+        buffer->is_read_by_wgmma && buffer->fill != FILL_BY_CP_ASYNC && buffer->fill != FILL_BY_TMA;
+  }
 }

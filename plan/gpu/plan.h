@@ -6,10 +6,10 @@
  *
  *     producers                      consumers
  *     for k {                        for k {
- *       fill buffer0 by TMA            wait until buffer0 and buffer1 are full
- *       fill buffer1 by TMA            acc = wgmma buffer0, buffer1, acc
- *     }                                release buffer0 and buffer1
- *                                    }
+ *       wait for an empty stage        wait for a full stage
+ *       fill buffer0 by TMA            acc = wgmma buffer0, buffer1, acc
+ *       fill buffer1 by TMA            release the stage
+ *     }                              }
  *                                    store acc by TMA
  *
  * A dot's operand has a buffer in shared memory. If it comes from read-only tensors, it is pipelined: its
@@ -36,6 +36,7 @@ typedef struct GpuKnobs {
   int warps;   /* of consumers; a power of two */
   int stages;  /* of each operand that is pipelined in a loop; 1 turns pipelining off */
   int cluster; /* 2 if two blocks should share the loads of operands that they have in common; else 1 */
+  int blocks;  /* that should fit on a multiprocessor at once, which limits each one's registers */
 } GpuKnobs;
 
 /* Shared memory */
@@ -57,46 +58,60 @@ typedef enum FillMethod {
   FILL_BY_TMA,       /* One producer thread asks for it. */
 } FillMethod;
 
-/* Who tells the producers that a stage may be filled again. */
-typedef enum ReleaseMethod {
-  RELEASE_BY_THREADS, /* Each consumer thread arrives after its own reads. */
-  RELEASE_BY_WARPS,   /* One lane arrives for its warp. */
-  RELEASE_TO_CLUSTER, /* Two lanes of each warp arrive, one in each block of the cluster. */
-} ReleaseMethod;
+typedef LIST(Index) IndexList;
 
-/* A dot operand's place in shared memory. */
+/* A tile's place in shared memory. Most are operands of dots. */
 typedef struct OperandBuffer {
   int id;
   Op *source; /* the tile that it holds */
   FillMethod fill;
-  int axis, swizzle_bytes; /* the tile's axis that runs along memory, and the width of its strips */
-  SharedLayout layout;     /* of one stage */
+  struct Pipeline *pipeline; /* NULL if the consumers fill it */
+  int axis, swizzle_bytes;   /* the tile's axis that runs along memory, and the width of its strips */
+  SharedLayout layout;       /* of one stage */
+  int extents[2];            /* how much of each axis is read; the rest is padding */
   int offset, stage_bytes, stages;
   bool is_in_loop;
-  bool is_raw; /* No dot reads it: the consumers do, where its load stands. See raw_operands.c. */
-  const Op *first_use, *last_use; /* ops of the source's block: the dots, or the control flow around them */
+  const Op *first_use,
+      *last_use; /* ops of the source's block: the readers, or the control flow around them */
   bool is_read_by_wgmma, is_read_by_threads;
-
-  /* Each stage of a pipelined buffer has two mbarriers. Producers wait for "empty", fill the stage, and
-   * arrive at "full". Consumers wait for "full", read, and arrive at "empty". Both roles meet the buffers in
-   * program order, so neither can wait for something that the other is kept from doing. */
-  int mbarriers; /* the offset of each stage's "full", followed by each stage's "empty" */
-  int full_arrivals, empty_arrivals;
-  ReleaseMethod release;
+  bool replaces_load; /* The consumers read it where its load stands. See staged_loads.c. */
 
   /* TMA and wgmma reach shared memory through the async proxy, which no barrier orders after threads' own
-   * accesses. These say where a proxy fence is needed. */
-  bool fences_after_write, fences_after_wait, fences_before_release;
+   * accesses. This and the like fields of a Pipeline say where a proxy fence is needed. */
+  bool fences_after_write;
+
+  bool
+      is_reread; /* FILL_BY_CP_ASYNC: its rows may soon come again, so they should stay in the nearest cache. */
 
   /* FILL_BY_TMA */
   int tensor_map;
-  Index boxes;     /* the index bits that tell apart the boxes of a stage */
-  Index multicast; /* the bit of those that says which block of the cluster loads a box for both; else 0 */
+  IndexList boxes;   /* the first element of each */
+  bool is_multicast; /* Each block of the cluster loads half of the boxes, for both. */
 } OperandBuffer;
 
 static inline bool is_pipelined(const OperandBuffer *buffer) {
   return buffer && buffer->fill != FILL_BY_CONSUMERS;
 }
+
+/* Buffers that are filled one after another and read together, and so move through their stages as one.
+ *
+ * Each stage has two mbarriers. Producers wait for "empty", fill the stage of every buffer, and arrive at
+ * "full". Consumers wait for "full", read, and arrive at "empty", by one lane of each warp. Both roles meet
+ * the pipelines in program order, so neither can wait for something that the other is kept from doing. */
+typedef struct Pipeline {
+  int id;
+  const OperandBuffer *first, *last; /* in the order of filling */
+  const Op *first_use, *last_use;
+  int stages;
+  int mbarriers; /* the offset of each stage's "full", followed by each stage's "empty" */
+  int full_arrivals, empty_arrivals;
+  int tma_bytes;     /* that "full" also waits for */
+  bool is_all_tma;   /* One producer thread does everything. */
+  bool is_multicast; /* Both blocks of the cluster must release a stage. */
+  /* Every consumer thread arrives, as compute-sanitizer's racecheck needs where threads both write and read. */
+  bool is_released_by_threads;
+  bool fences_after_wait, fences_before_release;
+} Pipeline;
 
 /* Dots */
 
@@ -115,13 +130,20 @@ typedef struct DotPlan {
   const MatrixInstruction *instruction; /* For wgmma it only gives the fragments' layouts; NULL for FMA. */
   Layout result;
   DotOperand operands[2];
-  int k_step;     /* the elements along K that one read or instruction takes */
-  int k_unrolled; /* FMA: those that one iteration of its loop takes */
+  int width, depth; /* how much of N and K is multiplied; the rest is padding */
+  int k_step;       /* the elements along K that one read or instruction takes */
+  int k_unrolled;   /* FMA: those that one iteration of its loop takes */
 
   /* wgmma: the result's registers that tell apart the fragments of one instruction, and the instructions. */
   Index columns, blocks;
   bool starts_from_zero;
 } DotPlan;
+
+/* The columns of one wgmma. */
+static inline int wgmma_width(const DotPlan *dot) {
+  int whole = dot->instruction->n << __builtin_popcount(dot->columns);
+  return dot->width < whole ? dot->width : whole;
+}
 
 /* The index in operand 0 or 1 of element `k` of the row (for A) or column (for B) of an index of the
  * result. */
@@ -131,13 +153,14 @@ Index operand_index(const Op *dot, int side, Index result, int k);
  * fragment repeats in it. */
 Index fragment_index(Type type, const FragmentBit *bits, int number);
 
-/* A store that leaves through shared memory by TMA, while the next program starts. Each warp has boxes of its
- * own, so it needs no barrier. Boxes that do not fit at once go in several rounds. */
+/* A store or an `atomic_add` that leaves through shared memory by TMA, while the consumers go on. Each warp has
+ * boxes of its own, so it needs no barrier. Boxes that do not fit at once go in several rounds. */
 typedef struct TmaStore {
   const Op *op; /* NULL if the kernel has none */
   int tensor_map, offset;
   Layout layout;
-  SharedAccess write;  /* of one round */
+  SharedAccess write;  /* of one box */
+  int width;           /* of the tile without its padding */
   Index boxes, rounds; /* the registers that tell a warp's boxes apart, within a round and between rounds */
 } TmaStore;
 
@@ -192,14 +215,17 @@ typedef struct ScratchExchange {
   X(FOLD_THREADS,   "fold_threads")   /* n tiles, n neighbours' -> n tiles, the same on both sides of the bit */ \
   X(SCAN_REGISTERS, "scan_registers") /* n totals, n prefixes -> n prefixes of runs that are twice as long */ \
   X(SCAN_THREADS,   "scan_threads")   /* n neighbours' totals, n prefixes -> the same */ \
+  X(ADD_CARRIES,    "add_carries")    /* n carries, n prefixes -> the prefixes, each after its run's carry */ \
   /* Dots and their pipelines. */ \
-  X(DOT,            "dot")            /* A or NULL, accumulator -> tile; after wgmma it is still in flight */ \
+  X(PACK,           "pack")           /* tile -> the words of a wgmma's A, which only that can read */ \
+  X(DOT,            "dot")            /* A or NULL, accumulator or NULL -> tile; after wgmma it is still in flight */ \
   X(WAIT_WGMMA,     "wait_wgmma")     /* a tile in flight, if any -> the finished tile */ \
+  X(WAIT_EMPTY,     "wait_empty")     /* until the consumers have released the pipeline's current stage */ \
   X(FILL,           "fill")           /* the tile, or for cp.async its load's operands, or for TMA nothing -> */ \
-  X(WAIT_FULL,      "wait_full")      /* until the producers have filled the buffer's current stage */ \
-  X(READ_BUFFER,    "read")           /* -> tile, from the current stage of a raw buffer */ \
-  X(RELEASE,        "release")        /* gives the current stage, or the previous one, back to the producers */ \
-  X(ADVANCE,        "advance")        /* moves the role on to the buffer's next stage */ \
+  X(WAIT_FULL,      "wait_full")      /* until the producers have filled the pipeline's current stage */ \
+  X(READ_BUFFER,    "read")           /* -> tile, from the current stage of a buffer that replaces its load */ \
+  X(RELEASE,        "release")        /* gives the stage before the current one back to the producers */ \
+  X(ADVANCE,        "advance")        /* moves the role on to the pipeline's next stage */ \
   X(TAKE_TURN,      "take_turn")      /* ping-pong: waits until the other warpgroup passes the turn */ \
   X(PASS_TURN,      "pass_turn")      \
   /* Control flow, which carries tiles in variables. */ \
@@ -207,6 +233,9 @@ typedef struct ScratchExchange {
   X(ASSIGN,         "assign")         /* variable, tile -> */ \
   X(SET_FLAG,       "set")            /* bool variable -> */ \
   X(READ,           "read")           /* variable -> tile */ \
+  X(HAS_FIRST,      "has_first")      /* -> whether the `for` loop that follows has an iteration */ \
+  X(HAS_NEXT,       "has_next")       /* -> whether the innermost `for` loop has one after this */ \
+  X(BREAK,          "break")          /* leaves the innermost `for` loop */ \
   X(IF,             "if")             /* condition -> ; with one block or two */ \
   X(FOR,            "for")            /* one block */ \
   X(WHILE,          "while")          /* the block that gives the op's condition, then the body */
@@ -240,17 +269,23 @@ struct GpuStep {
       Index bit;       /* the register bit: SWAP, FOLD_REGISTERS, SCAN_REGISTERS */
       Index word;      /* SWAP: the registers that travel in one shuffle */
       bool is_ordered; /* FOLD_THREADS: the combiner's operands may not swap. */
+
+      /* The scans' steps: a carry combines the runs before its own, and there is none yet where these bits of the
+       * index are all clear. Prefixes always have a value. */
+      bool is_carry;
+      Index joined;
     } across;
     struct {
       const DotPlan *plan;
-      bool takes_turn; /* It does GPU_STEP_TAKE_TURN itself, once its operands are packed. */
-    } dot;
+      int pending;       /* WAIT_WGMMA: how many later ones may still be running afterwards */
+      bool follows_work; /* WAIT_WGMMA: it must not be moved above the work that overlaps with the wgmma. */
+    } dot;               /* PACK, DOT, WAIT_WGMMA */
     struct {
       const OperandBuffer *buffer;
-      const SharedAccess *access; /* READ_BUFFER, and FILL unless by TMA */
-      bool is_previous;           /* RELEASE */
-    } pipeline;                   /* FILL, WAIT_FULL, READ_BUFFER, RELEASE, ADVANCE */
-    int pending;                  /* WAIT_WGMMA: how many may still be running afterwards */
+      const SharedAccess *access; /* NULL for TMA */
+    } shared;                     /* FILL, READ_BUFFER */
+    const Pipeline *pipeline;     /* WAIT_EMPTY, WAIT_FULL, RELEASE, ADVANCE */
+    bool may_flush;               /* COMPUTE: nothing can tell a subnormal result from 0. */
     bool flag;                    /* SET_FLAG */
   };
 };
@@ -271,6 +306,8 @@ typedef struct GpuPlan {
   GpuKnobs knobs;
   LaunchPlan launch;
 
+  int shared_budget; /* the bytes that leave room for `launch.blocks` blocks */
+
   WarpRole consumers, producers; /* The producers exist only if `is_warp_specialized`. */
   bool is_warp_specialized;
   bool has_ping_pong;     /* Two consumer warpgroups take turns at the tensor cores. */
@@ -279,12 +316,15 @@ typedef struct GpuPlan {
 
   LIST(DotPlan *) dots;
   LIST(OperandBuffer *) buffers;
+  LIST(Pipeline *) pipelines;
   TmaStore tma_store;
   int scratch_offset, scratch_bytes;
 
   /* The order in which persistent blocks take programs; see `launch.persistent_group`. */
   int cluster_axis; /* the grid axis on which the two blocks of a cluster take neighbours, or -1 */
   int group_rows;   /* Programs go in groups of this many on axis 0 by all of axis 1, unless it is 0. */
+  int sloped_axis; /* the grid axis along which programs get longer or shorter, as in causal attention; or -1 */
+  bool slopes_up;
 } GpuPlan;
 
 /* Plans a function that ir_optimize has seen, and verifies the plan. It pads the function's tiles to powers

@@ -1,16 +1,21 @@
 /* The passes that make a GpuPlan. gpu_plan in plan.c calls them in this order:
  *
- *   pad.c        rounds every size up to a power of two
+ *   pad.c           rounds every size up to a power of two
  *   raw_operands.c  finds the operands that consumers should compute, and the dots to transpose for that
- *   dots.c       picks each dot's instruction and result layout, and gives its operands buffers
- *   pipelines.c  decides which buffers are pipelined, how they are filled, and their mbarriers
- *   tma.c        makes tensor maps, and plans multicast and the TMA store
- *   resources.c  shares out the block's threads, registers and shared memory, and orders the programs
+ *   dot_order.c     groups a loop's wgmmas at the two ends of its body
+ *   dots.c          picks each dot's instruction and result layout
+ *   buffers.c       gives its operands buffers
+ *   fills.c         decides which buffers are pipelined, and how they are filled
+ *   staged_loads.c  finds the other loads that consumers should read from buffers
+ *   tma.c           makes tensor maps and plans multicast
+ *   pipelines.c     groups the buffers into pipelines, and counts their mbarriers' arrivals
+ *   flushing.c      finds the exponentials that may flush subnormals
+ *   resources.c     shares out the block's threads, registers and shared memory, the last with tma_store.c
  *
  * Then, for each warp role:
  *
- *   propagate.c  finds the layouts in which each value is needed
- *   steps.c      lists the steps, with convert.c, reduce.c and overlap.c, which all add them by builder.c */
+ *   propagate.c     finds the layouts in which each value is needed
+ *   steps.c         lists the steps, with convert.c, reduce.c, wgmma.c and overlap.c, which add them by builder.c */
 #ifndef KILN_PLAN_GPU_PLANNER_H
 #define KILN_PLAN_GPU_PLANNER_H
 
@@ -23,7 +28,10 @@ enum {
   NARROWEST_SWIZZLE = 32,
   WIDEST_SWIZZLE = 128,
   STAGE_ALIGNMENT = 1024, /* the period of the widest swizzle */
-  WARPGROUP_ROWS = 64,    /* of one wgmma */
+  BOX_ALIGNMENT = 128,    /* of a TMA copy with no swizzle */
+  MAX_RUNNING_WGMMAS = 4,
+  OTHER_REGISTERS = 32, /* roughly what a thread needs besides its tiles */
+  WARPGROUP_ROWS = 64,  /* of one wgmma */
 
   /* The shared memory that the buffers should leave for a TMA store, and must leave for the rest. */
   TMA_STORE_BYTES = 32 << 10,
@@ -41,6 +49,7 @@ typedef struct GpuPlanner {
   Remarks *remarks;
   DotPlan **dots;          /* by op id */
   OperandBuffer **buffers; /* by the op id of the source */
+  bool *may_flush;         /* by op id, as in a GpuStep */
 } GpuPlanner;
 
 /* Throws KILN_ERROR_LIMIT, with a message that points at the op. */
@@ -62,8 +71,9 @@ GpuPlanner outline_plan(Function *function, const GpuMachine *machine, const Ana
 
 Type padded_type(Type type);
 
-/* Afterwards there is no SLICE or CONCAT, and a PRINT has the type of what is to be shown. */
-void pad_to_powers_of_two(Function *function, Remarks *remarks);
+/* Afterwards there is no SLICE or CONCAT, and a PRINT has the type of what is to be shown. A DOT must leave out
+ * the padding along K, unless it shares a step of the machine's instructions with real elements. */
+void pad_to_powers_of_two(Function *function, const GpuMachine *machine, Remarks *remarks);
 
 /* access.c */
 
@@ -74,8 +84,11 @@ typedef struct Contiguity {
 } Contiguity;
 Contiguity contiguity_of(const Function *function, const Op *access);
 
+/* The same, but most atomics take one element at a time. */
+Contiguity contiguity_for_threads(const GpuPlanner *p, const Op *access);
+
 /* The registers that one global access takes, when the op is done in that layout. */
-Index global_vector(const Function *function, const Op *access, const Layout *layout);
+Index global_vector(const GpuPlanner *p, const Op *access, const Layout *layout);
 
 SharedAccess plan_shared_write(const SharedLayout *shared, const Layout *layout);
 
@@ -86,8 +99,12 @@ SharedAccess plan_shared_read(const GpuMachine *machine, const SharedLayout *sha
 
 /* raw_operands.c */
 
+/* Transposing one row or one column is a reshape. */
 static inline Op *untransposed(Op *operand) {
-  return operand->code == OP_PERMUTE ? arg(operand, 0) : operand;
+  const Type *from = operand->code == OP_RESHAPE ? &arg(operand, 0)->type : NULL;
+  bool turns_vector = from && from->rank == 2 && from->shape[0] == operand->type.shape[1] &&
+                      (from->shape[0] == 1 || from->shape[1] == 1);
+  return operand->code == OP_PERMUTE || turns_vector ? arg(operand, 0) : operand;
 }
 
 /* The one large load that a dot's operand is computed from, if it could be copied as it is; else NULL. */
@@ -96,26 +113,85 @@ Op *raw_operand(const Function *function, Op *operand);
 /* The DotTest for the transposed problem, whose context is the machine. */
 bool has_raw_b(const Function *function, const Op *dot, const void *context);
 
+/* Subtracts a zero point before its integers become 16-bit floats, where that is exact. It then costs nothing,
+ * since the conversion has a bias of its own. */
+void fold_zero_points(Function *function);
+
+/* dot_order.c */
+
+void order_dots(Function *function);
+
+/* flushing.c */
+
+/* By op id: the exponentials whose subnormal results nothing can tell from 0. */
+bool *find_flushable(const Function *function, const Analysis *analysis);
+
+/* buffers.c */
+
+bool is_in_loop(const Block *block);
+
+/* The op of `block` that is `op` or contains it. */
+const Op *seen_from(const Block *block, const Op *op);
+
+/* The tile's buffer, which is made along `axis` if it has none yet. `reader` is noted as one of its uses. */
+OperandBuffer *use_buffer(GpuPlanner *p, Op *source, int axis, const Op *reader);
+
+static inline int buffer_rows(const OperandBuffer *buffer) {
+  return (int)(element_count(buffer->source->type) / buffer->source->type.shape[buffer->axis]);
+}
+
 /* dots.c */
 
 void plan_dots(GpuPlanner *p);
 
+static inline bool is_wgmma(const GpuPlanner *p, const Op *op) {
+  return op->code == OP_DOT && p->dots[op->id]->method == DOT_BY_WGMMA;
+}
+
 /* The layout of operand 0 or 1 in which a thread has what it needs for `depth` elements along K. */
 Layout operand_layout(const GpuPlanner *p, const DotPlan *dot, int side, int depth);
 
-/* pipelines.c */
+/* staged_loads.c */
+
+void stage_loads(GpuPlanner *p);
+
+/* fills.c */
 
 /* Whether producers could compute the tile ahead of the consumers. */
 bool can_pipeline(const GpuPlanner *p, const Op *tile);
+void choose_fills(GpuPlanner *p);
+
+/* pipelines.c */
+
 void plan_pipelines(GpuPlanner *p);
 
 /* tma.c */
 
-/* Gives a buffer a tensor map and its boxes. Returns NULL, or why TMA cannot load the buffer's source. */
-const char *plan_tma_load(GpuPlanner *p, OperandBuffer *buffer);
+/* The boxes of an access. They are `width` elements along the tensor's memory, and up to `rows` across it. */
+typedef struct BoxShape {
+  int width, rows, swizzle_bytes;
+} BoxShape;
 
-/* Forms clusters, if the knobs ask for them and two programs can share a buffer's loads. */
-void plan_multicast(GpuPlanner *p);
+BoxShape box_of(const OperandBuffer *buffer);
+
+#define NO_ROOM_FOR_A_MAP "the kernel's parameters have no room for another tensor map"
+
+/* Why no tensor map can describe the access, or NULL. */
+const char *map_obstacle(const GpuPlanner *p, const Op *access, BoxShape box);
+
+/* Returns the number of the new map. */
+int add_tensor_map(GpuPlanner *p, const Op *access, BoxShape box);
+
+/* How many of a matrix's columns a store or an atomic writes at most. */
+int stored_width(const Op *store);
+
+/* Gives each buffer that TMA fills a tensor map and its boxes, and forms clusters if the knobs ask for them. */
+void plan_tma_loads(GpuPlanner *p);
+
+/* The bytes that TMA writes to one stage. */
+int copied_bytes(const GpuPlan *plan, const OperandBuffer *buffer);
+
+/* tma_store.c */
 
 /* Gives the kernel's TMA store, if it can have one, shared memory from `offset` on, and returns its end. */
 int plan_tma_store(GpuPlanner *p, int offset);
@@ -124,6 +200,18 @@ int plan_tma_store(GpuPlanner *p, int offset);
 
 /* Throws, naming the tile, if the block would need more shared memory than it can have. */
 void check_shared_bytes(const GpuPlanner *p, int64_t bytes, const Op *tile);
+
+/* The bytes of shared memory that each of so many blocks on a multiprocessor can have. */
+int shared_budget(const GpuMachine *machine, int blocks);
+
+/* The 32-bit registers that each consumer thread can have with so many blocks, and those that the dots'
+ * results take. */
+int consumer_registers(const GpuPlan *plan, int blocks);
+int dot_registers(const GpuPlan *plan);
+
+/* Whether the dots leave so many blocks enough registers. */
+bool has_registers_for(const GpuPlan *plan, int blocks);
+
 void plan_resources(GpuPlanner *p);
 
 /* propagate.c */
@@ -146,6 +234,25 @@ typedef struct ValueLayouts {
   const GpuTile *variable; /* of a result of control flow */
 } ValueLayouts;
 
+/* A wgmma that has started, and that nothing has waited for. */
+typedef struct RunningDot {
+  const DotPlan *dot;
+  const Op *value; /* the dot, or the parameter that carries it; NULL once a later wgmma accumulates on it */
+  bool is_from_last_iteration;
+} RunningDot;
+
+typedef LIST(RunningDot) RunningDots; /* oldest first */
+
+/* How the wgmmas at the top level of a `for` loop's body overlap with the rest. See overlap.c. */
+typedef struct Overlap {
+  const Op *loop, *first, *last;
+  RunningDots carried;        /* those that run on into the next iteration */
+  const GpuTile *has_carried; /* then a variable that says whether there was an earlier iteration */
+  const GpuTile *ahead;       /* if `first` runs an iteration ahead, a variable with its result; else NULL */
+  const GpuTile *last_a;      /* then the A of `last`, once it is ready */
+  const Op *takes_turn, *passes_turn; /* with ping-pong, the ends of the run of wgmmas; else NULL */
+} Overlap;
+
 typedef struct RolePlanner {
   GpuPlanner *kernel;
   WarpRole *role;
@@ -159,7 +266,9 @@ typedef struct RolePlanner {
   Effects unordered;   /* the global accesses since the last barrier */
   bool scratch_in_use; /* Some thread may still be reading it. */
   bool has_turn;
-  struct Overlap *overlap; /* of the innermost loop, or NULL */
+  RunningDots running; /* in the present block */
+  bool *owes_release;  /* by pipeline id: a running wgmma still reads the stage before the current one */
+  Overlap *overlap;    /* of the innermost loop, or NULL */
 } RolePlanner;
 
 static inline ValueLayouts *layouts_of(const RolePlanner *r, const Op *op) {
@@ -168,7 +277,7 @@ static inline ValueLayouts *layouts_of(const RolePlanner *r, const Op *op) {
 
 static inline bool is_read_from_buffer(const RolePlanner *r, const Op *op) {
   const OperandBuffer *buffer = r->kernel->buffers[op->id];
-  return buffer && buffer->is_raw && !r->role->is_producer;
+  return buffer && buffer->replaces_load && !r->role->is_producer;
 }
 
 void propagate_layouts(RolePlanner *r);
@@ -197,7 +306,7 @@ const GpuTile *declare_variable(RolePlanner *r, Type type, const Layout *layout)
 void assign_variable(RolePlanner *r, const GpuTile *variable, const GpuTile *value);
 const GpuTile *read_variable(RolePlanner *r, const GpuTile *variable);
 
-GpuStep *add_pipeline_step(RolePlanner *r, GpuStepKind kind, const OperandBuffer *buffer);
+void add_pipeline_step(RolePlanner *r, GpuStepKind kind, const Pipeline *pipeline);
 
 /* Both do nothing if the turn is already where they would put it. */
 void take_turn(RolePlanner *r);
@@ -224,18 +333,62 @@ const GpuTile *from_neighbor(RolePlanner *r, const GpuTile *tile, int thread_bit
 /* For a REDUCE or a SCAN. It sets one result for each operand. */
 void plan_combination(RolePlanner *r, const Op *op, const GpuTile **results);
 
+/* wgmma.c */
+
+/* Whether the pipeline is of the dot's own block, and holds one of its operands. */
+bool reads_pipeline(const DotPlan *dot, const Pipeline *pipeline);
+
+/* Whether a value that a wgmma gives is needed in no other layout, nor in a buffer. */
+bool can_stay_in_flight(const RolePlanner *r, const DotPlan *dot, const Op *value);
+
+/* The tile that a dot takes as its A, or NULL if that is in a buffer. */
+const GpuTile *prepare_a(RolePlanner *r, const DotPlan *dot);
+
+/* NULL for a wgmma that starts from zero. */
+const GpuTile *accumulator_of(RolePlanner *r, const DotPlan *dot);
+
+/* Any dot's step. A wgmma's result is in flight. */
+const GpuTile *add_dot(RolePlanner *r, const DotPlan *dot, const GpuTile *a, const GpuTile *accumulator);
+
+/* Waits until at most `pending` wgmmas run, and returns the dot's finished tile. `tile` may be NULL. */
+const GpuTile *add_wait(RolePlanner *r, const DotPlan *dot, const GpuTile *tile, int pending);
+
+/* Notes a wgmma that has just started. */
+void add_running(RolePlanner *r, const DotPlan *dot);
+
+/* Waits for the oldest `count` running wgmmas, and releases the stages that they were the last to read. */
+void finish_wgmmas(RolePlanner *r, int count);
+
+/* Finishes those that have run on from the last iteration. */
+void finish_last_iteration(RolePlanner *r);
+
+/* Whether an op is control flow that no wgmma runs through: a loop, or a branch with a dot of its own. */
+bool stops_wgmmas(const GpuPlanner *p, const Op *op);
+
+/* Finishes those that an op, with all that is inside it, must not overtake. */
+void finish_wgmmas_before(RolePlanner *r, const Op *op);
+
+/* Moves on from a stage that has been read for the last time. It is released once no wgmma reads it. */
+void leave_stage(RolePlanner *r, const Pipeline *pipeline);
+
 /* overlap.c */
 
-/* Called before a loop, at the end of its body, and after it. */
+/* Called before a loop, at the start and the end of its body, and after it. */
 void begin_overlap(RolePlanner *r, const Op *loop);
+void begin_iteration(RolePlanner *r);
 void end_iteration(RolePlanner *r);
-void end_overlap(RolePlanner *r, const Op *loop);
+void end_overlap(RolePlanner *r);
 
-/* Follows the step of a wgmma with the waits and turns that it needs, and returns its result. */
-const GpuTile *after_wgmma(RolePlanner *r, GpuStep *step);
+/* At the end of any block, finishes the wgmmas that do not run on. */
+void finish_block(RolePlanner *r);
 
-/* Whether the op is a wgmma that runs on into the next iteration, and so is still reading its stages. */
-bool is_left_running(const RolePlanner *r, const Op *op);
+/* Whether the op is a wgmma that starts on the edge between iterations, and enters and leaves its stages there. */
+static inline bool moves_across_edge(const RolePlanner *r, const Op *op) {
+  return r->overlap && r->overlap->ahead && (op == r->overlap->first || op == r->overlap->last);
+}
+
+/* A wgmma, with the turns and waits around it. Its result may be in flight. */
+const GpuTile *plan_wgmma(RolePlanner *r, const DotPlan *dot);
 
 /* steps.c */
 

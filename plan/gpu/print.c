@@ -58,8 +58,12 @@ static void print_launch(PlanPrinter *p) {
   PUT(p, "\nblock: %d threads, %d of %d bytes of shared memory\n", plan->launch.threads,
       plan->launch.shared_bytes, plan->machine->shared_bytes);
   PUT(p, "  %s", plan->launch.persistent_group ? "persistent" : "one block for each program");
+  if (plan->launch.blocks > 1)
+    PUT(p, ", %d on a multiprocessor", plan->launch.blocks);
   if (plan->group_rows)
     PUT(p, ", grouped tile order with %d rows in a group", plan->group_rows);
+  if (plan->sloped_axis >= 0)
+    PUT(p, ", sorted by length on grid axis %d", plan->sloped_axis);
   if (plan->cluster_axis >= 0)
     PUT(p, ", clusters of 2 on grid axis %d", plan->cluster_axis);
   PUT(p, "\n");
@@ -78,7 +82,16 @@ static void print_buffer(PlanPrinter *p, const OperandBuffer *buffer) {
       op_line(function, buffer->source));
   PUT(p, "%10s  %d stage%s of %d bytes, along axis %d with a swizzle of %d, filled by %s%s\n", "",
       buffer->stages, buffer->stages == 1 ? "" : "s", buffer->stage_bytes, buffer->axis,
-      buffer->swizzle_bytes, fills[buffer->fill], buffer->multicast ? " multicast" : "");
+      buffer->swizzle_bytes, fills[buffer->fill], buffer->is_multicast ? " multicast" : "");
+}
+
+static void print_pipeline(PlanPrinter *p, const Pipeline *pipeline) {
+  PUT(p, "%8d  mbarriers of pipeline%d, for", pipeline->mbarriers, pipeline->id);
+  for (int i = 0; i < p->plan->buffers.count; i++)
+    if (p->plan->buffers.items[i]->pipeline == pipeline)
+      PUT(p, " buffer%d", i);
+  PUT(p, ": full after %d arrival%s, empty after %d\n", pipeline->full_arrivals,
+      pipeline->full_arrivals == 1 ? "" : "s", pipeline->empty_arrivals);
 }
 
 static void print_shared_memory(PlanPrinter *p) {
@@ -91,12 +104,8 @@ static void print_shared_memory(PlanPrinter *p) {
   if (store->op)
     PUT(p, "%8d  boxes of the TMA store: %d bytes, in %d round%s\n", store->offset, store->write.shared.bytes,
         1 << __builtin_popcount(store->rounds), store->rounds ? "s" : "");
-  for (int i = 0; i < plan->buffers.count; i++) {
-    const OperandBuffer *buffer = plan->buffers.items[i];
-    if (is_pipelined(buffer))
-      PUT(p, "%8d  mbarriers of buffer%d: full after %d arrival%s, empty after %d\n", buffer->mbarriers,
-          buffer->id, buffer->full_arrivals, buffer->full_arrivals == 1 ? "" : "s", buffer->empty_arrivals);
-  }
+  for (int i = 0; i < plan->pipelines.count; i++)
+    print_pipeline(p, plan->pipelines.items[i]);
   if (plan->scratch_bytes)
     PUT(p, "%8d  scratch for conversions: %d bytes\n", plan->scratch_offset, plan->scratch_bytes);
 }
@@ -124,8 +133,7 @@ static void print_dot(PlanPrinter *p, const GpuStep *step) {
   const DotPlan *dot = step->dot.plan;
   const MatrixInstruction *instruction = dot->instruction;
   if (dot->method == DOT_BY_WGMMA)
-    PUT(p, "%swgmma m64n%dk%d", step->dot.takes_turn ? "take_turn, " : "",
-        instruction->n << __builtin_popcount(dot->columns), instruction->k);
+    PUT(p, "wgmma m64n%dk%d", wgmma_width(dot), instruction->k);
   else if (dot->method == DOT_BY_MMA)
     PUT(p, "mma m%dn%dk%d", instruction->m, instruction->n, instruction->k);
   else
@@ -154,11 +162,14 @@ static void print_details(PlanPrinter *p, const GpuStep *step) {
     break;
   case GPU_STEP_WRITE_SCRATCH: print_shared_access(p, &step->scratch.exchange->write); break;
   case GPU_STEP_READ_SCRATCH: print_shared_access(p, &step->scratch.exchange->read); break;
-  case GPU_STEP_READ_BUFFER: print_shared_access(p, step->pipeline.access); break;
+  case GPU_STEP_READ_BUFFER: print_shared_access(p, step->shared.access); break;
   case GPU_STEP_SWAP:
   case GPU_STEP_NEIGHBOR: PUT(p, " across lane bit %d", step->across.thread_bit); break;
-  case GPU_STEP_WAIT_WGMMA: PUT(p, "%s", step->pending ? " but the last" : ""); break;
-  case GPU_STEP_RELEASE: PUT(p, "%s", step->pipeline.is_previous ? ", the previous stage" : ""); break;
+  case GPU_STEP_WAIT_WGMMA:
+    if (step->dot.pending)
+      PUT(p, " but the last %d", step->dot.pending);
+    break;
+  case GPU_STEP_COMPUTE: PUT(p, "%s", step->may_flush ? ", flushing subnormals" : ""); break;
   case GPU_STEP_SET_FLAG: PUT(p, " to %s", step->flag ? "true" : "false"); break;
   default: break;
   }
@@ -172,12 +183,16 @@ static void print_action(PlanPrinter *p, const GpuStep *step) {
   case GPU_STEP_LOAD:
   case GPU_STEP_STORE:
   case GPU_STEP_ATOMIC: PUT(p, "%s", op_title(function, step->op)); break;
-  case GPU_STEP_TMA_STORE: PUT(p, "%s %s", step_names[step->kind], tensor_name(function, step->op)); break;
+  case GPU_STEP_TMA_STORE:
+    PUT(p, "%s %s", is_atomic(step->op->code) ? "tma_add" : step_names[step->kind],
+        tensor_name(function, step->op));
+    break;
   case GPU_STEP_FILL:
+  case GPU_STEP_READ_BUFFER: PUT(p, "%s buffer%d", step_names[step->kind], step->shared.buffer->id); break;
+  case GPU_STEP_WAIT_EMPTY:
   case GPU_STEP_WAIT_FULL:
-  case GPU_STEP_READ_BUFFER:
   case GPU_STEP_RELEASE:
-  case GPU_STEP_ADVANCE: PUT(p, "%s buffer%d", step_names[step->kind], step->pipeline.buffer->id); break;
+  case GPU_STEP_ADVANCE: PUT(p, "%s pipeline%d", step_names[step->kind], step->pipeline->id); break;
   default: PUT(p, "%s", step_names[step->kind]); break;
   }
   print_tiles(p, step->inputs);
@@ -251,8 +266,8 @@ static void print_role(const GpuPlan *plan, const WarpRole *role, Text *text) {
 
 void gpu_print_plan(const GpuPlan *plan, Text *text) {
   PlanPrinter p = {.plan = plan, .text = text};
-  PUT(&p, " gpu.warps=%d gpu.stages=%d gpu.cluster=%d\n", plan->knobs.warps, plan->knobs.stages,
-      plan->knobs.cluster);
+  PUT(&p, " gpu.warps=%d gpu.stages=%d gpu.cluster=%d gpu.blocks=%d\n", plan->knobs.warps, plan->knobs.stages,
+      plan->knobs.cluster, plan->knobs.blocks);
   print_launch(&p);
   print_shared_memory(&p);
   if (plan->is_warp_specialized)

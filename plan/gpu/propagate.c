@@ -16,7 +16,7 @@ enum { SECTOR_BYTES = 32, SETTLING_ROUNDS = 3 };
 /* The forward walk */
 
 static Layout coalesced(const RolePlanner *r, const Op *access) {
-  Contiguity contiguity = contiguity_of(r->kernel->function, access);
+  Contiguity contiguity = contiguity_for_threads(r->kernel, access);
   return blocked_layout(access->type, r->role->group, contiguity.axis, contiguity.vector);
 }
 
@@ -185,7 +185,8 @@ static void need_operands(const RolePlanner *r, const Op *op, const Layout *layo
     const DotPlan *dot = r->kernel->dots[op->id];
     if (!dot->operands[0].buffer)
       need(r, arg(op, 0), operand_layout(r->kernel, dot, 0, arg(op, 0)->type.shape[1]));
-    need(r, arg(op, 2), *layout);
+    if (!dot->starts_from_zero)
+      need(r, arg(op, 2), *layout);
     return;
   }
   for (int i = 0; i < op->args.count; i++) {
@@ -267,7 +268,7 @@ static void find_flow_needs(const RolePlanner *r, const Op *op) {
 
 /* The layout in which an op that is done once, whatever is asked of it, takes its operands. */
 static Layout working_layout(const RolePlanner *r, const Op *op) {
-  if (op->code == OP_STORE)
+  if (op->code == OP_STORE || op == r->kernel->plan->tma_store.op)
     return store_layout(r, op);
   if (op->code == OP_PRINT)
     return layouts_of(r, arg(op, 0))->preferred;

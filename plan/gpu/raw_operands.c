@@ -11,6 +11,7 @@
 
 /* A load with no more than this share of the operand's elements costs too little to pipeline. */
 enum { MAX_SEARCHED_OPS = 64, SMALL_SHARE = 32 };
+enum { EXACT_INTEGERS = 256 }; /* Every 16-bit float type has those up to this one. */
 
 typedef struct LoadSearch {
   const Op *operand;
@@ -58,4 +59,24 @@ bool has_raw_b(const Function *function, const Op *dot, const void *context) {
          dot->block->owner &&
          dot->type.shape[1] >= (dot->type.shape[0] < WARPGROUP_ROWS ? 16 : WARPGROUP_ROWS) &&
          untransposed(arg(dot, 0))->code == OP_LOAD && raw_operand(function, arg(dot, 1));
+}
+
+static Op *fold_zero_point(Cursor *at, Op *op, void *context) {
+  (void)context;
+  kiln_type element = op->type.element;
+  if (op->code != OP_SUB || !is_narrow_float(element) || arg(op, 0)->code != OP_CAST ||
+      arg(op, 1)->code != OP_CONSTANT)
+    return op;
+  Op *integers = arg(arg(op, 0), 0);
+  double zero = bits_to_double(element, arg(op, 1)->bits);
+  if (is_float(integers->type.element) || !is_between(at->function, integers, 0, EXACT_INTEGERS) ||
+      !(zero >= 0 && zero <= EXACT_INTEGERS) || zero != (int)zero)
+    return op;
+  return ir_cast(
+      at, ir_binary(at, OP_SUB, ir_cast(at, integers, KILN_I32), ir_constant(at, KILN_I32, (Bits)zero)),
+      element);
+}
+
+void fold_zero_points(Function *function) {
+  ir_rewrite(function, fold_zero_point, NULL);
 }

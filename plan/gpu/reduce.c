@@ -90,24 +90,47 @@ static void reduce(const Combination *c, const Op *op, const GpuTile **tiles, In
                           &reduced);
 }
 
-/* `totals` holds the reduction of each run of elements so far, and `prefixes` the scan within the run. Each
- * bit joins two runs, and the later one's prefixes take in the earlier one's total. */
-static void scan(const Combination *c, const GpuTile **prefixes, Index axis) {
-  Layout layout = prefixes[0]->layout;
-  const GpuTile **totals = new_tiles(c);
-  for (int i = 0; i < c->count; i++)
-    totals[i] = prefixes[i];
-  FOR_EACH_BIT (bit, axis) {
-    if (layout.registers & bit) {
-      combine(c, GPU_STEP_SCAN_REGISTERS, totals, prefixes, layout, prefixes)->across.bit = bit;
-      fold_registers(c, totals, bit);
-      continue;
-    }
+/* `totals` holds the reduction of each run of elements so far. The bit joins two runs, and the later one's `sums`
+ * take in the earlier one's total. */
+static GpuStep *join_runs(const Combination *c, const GpuTile **totals, const GpuTile **sums, Index bit) {
+  Layout layout = sums[0]->layout;
+  GpuStep *step = NULL;
+  if (layout.registers & bit) {
+    step = combine(c, GPU_STEP_SCAN_REGISTERS, totals, sums, layout, sums);
+    step->across.bit = bit;
+    fold_registers(c, totals, bit);
+  } else {
     int thread_bit = thread_bit_of(&layout, bit);
     const GpuTile **neighbors = neighbors_of(c, totals, thread_bit);
-    combine(c, GPU_STEP_SCAN_THREADS, neighbors, prefixes, layout, prefixes)->across.thread_bit = thread_bit;
+    step = combine(c, GPU_STEP_SCAN_THREADS, neighbors, sums, layout, sums);
+    step->across.thread_bit = thread_bit;
     fold_threads(c, totals, neighbors, thread_bit);
   }
+  return step;
+}
+
+static const GpuTile **copy_of(const Combination *c, const GpuTile **tiles) {
+  return arena_copy(c->r->kernel->function->arena, (const void *)tiles, (size_t)c->count, sizeof(GpuTile *));
+}
+
+/* Each thread scans its own run of neighbours. The other bits then work on one carry for each run, which its
+ * elements take in at the end. */
+static void scan(const Combination *c, const GpuTile **prefixes, Index axis) {
+  Layout layout = prefixes[0]->layout;
+  const GpuTile **totals = copy_of(c, prefixes);
+  Index run = axis & (lowest_bit(axis & ~layout.registers) - 1), joined = 0;
+  FOR_EACH_BIT (bit, run ? run : axis)
+    join_runs(c, totals, prefixes, bit);
+  if (!run || run == axis)
+    return;
+  const GpuTile **carries = copy_of(c, totals);
+  FOR_EACH_BIT (bit, axis & ~run) {
+    GpuStep *step = join_runs(c, totals, carries, bit);
+    step->across.is_carry = true;
+    step->across.joined = joined;
+    joined |= bit;
+  }
+  combine(c, GPU_STEP_ADD_CARRIES, carries, prefixes, layout, prefixes)->across.joined = joined;
 }
 
 void plan_combination(RolePlanner *r, const Op *op, const GpuTile **results) {

@@ -32,7 +32,7 @@ static GpuStep *add_access(RolePlanner *r, GpuStepKind kind, const Op *access, c
   keep_order(r, access);
   GpuStep *step = add_step(r, kind, 0, NULL);
   add_access_inputs(r, step, access, layout);
-  step->global.vector = global_vector(p->function, access, layout);
+  step->global.vector = global_vector(p, access, layout);
   step->global.is_read_only = !(ir_effects(p->function, access).reads & p->analysis.effects.writes);
   Contiguity contiguity = contiguity_of(p->function, access);
   if (contiguity.obstacle && register_count(layout) > 1 && !is_atomic(access->code))
@@ -69,26 +69,30 @@ static void plan_store(RolePlanner *r, const Op *op) {
 
 static void add_fill(RolePlanner *r, const OperandBuffer *buffer) {
   Arena *arena = r->kernel->function->arena;
-  GpuStep *step = add_pipeline_step(r, GPU_STEP_FILL, buffer);
+  GpuStep *step = add_step(r, GPU_STEP_FILL, 0, NULL);
+  step->shared.buffer = buffer;
   if (buffer->fill == FILL_BY_TMA)
     return;
   const Layout *layout = &layouts_of(r, buffer->source)->staged;
   SharedAccess write = plan_shared_write(&buffer->layout, layout);
   if (buffer->fill == FILL_BY_CP_ASYNC) {
-    write.vector = global_vector(r->kernel->function, buffer->source, layout);
+    write.vector = global_vector(r->kernel, buffer->source, layout);
     add_access_inputs(r, step, buffer->source, layout);
   } else {
     PUSH(arena, step->inputs, tile_of(r, buffer->source, layout));
   }
-  step->pipeline.access = arena_copy(arena, &write, 1, sizeof write);
+  step->shared.access = arena_copy(arena, &write, 1, sizeof write);
 }
 
 static void fill_buffer(RolePlanner *r, const OperandBuffer *buffer) {
   if (is_pipelined(buffer) != r->role->is_producer)
     return;
   if (r->role->is_producer) {
+    if (buffer == buffer->pipeline->first)
+      add_pipeline_step(r, GPU_STEP_WAIT_EMPTY, buffer->pipeline);
     add_fill(r, buffer);
-    add_pipeline_step(r, GPU_STEP_ADVANCE, buffer);
+    if (buffer == buffer->pipeline->last)
+      add_pipeline_step(r, GPU_STEP_ADVANCE, buffer->pipeline);
     return;
   }
   add_barrier(r); /* The previous iteration's dot may still be reading the buffer. */
@@ -97,29 +101,25 @@ static void fill_buffer(RolePlanner *r, const OperandBuffer *buffer) {
 }
 
 static const GpuTile *read_buffer(RolePlanner *r, const OperandBuffer *buffer, const Layout *layout) {
-  GpuStep *step = add_pipeline_step(r, GPU_STEP_READ_BUFFER, buffer);
+  GpuStep *step = add_step(r, GPU_STEP_READ_BUFFER, 0, NULL);
+  step->shared.buffer = buffer;
   SharedAccess read = plan_shared_read(r->kernel->machine, &buffer->layout, layout, 0);
-  step->pipeline.access = arena_copy(r->kernel->function->arena, &read, 1, sizeof read);
+  step->shared.access = arena_copy(r->kernel->function->arena, &read, 1, sizeof read);
   return add_result(r, step, buffer->source->type, layout);
 }
 
-static void acquire_buffers(RolePlanner *r, const Op *op) {
+static void enter_stages(RolePlanner *r, const Op *op) {
   const GpuPlan *plan = r->kernel->plan;
-  for (int i = 0; i < plan->buffers.count; i++)
-    if (is_pipelined(plan->buffers.items[i]) && plan->buffers.items[i]->first_use == op)
-      add_pipeline_step(r, GPU_STEP_WAIT_FULL, plan->buffers.items[i]);
+  for (int i = 0; i < plan->pipelines.count; i++)
+    if (plan->pipelines.items[i]->first_use == op && !moves_across_edge(r, op))
+      add_pipeline_step(r, GPU_STEP_WAIT_FULL, plan->pipelines.items[i]);
 }
 
-static void release_buffers(RolePlanner *r, const Op *op) {
+static void leave_stages(RolePlanner *r, const Op *op) {
   const GpuPlan *plan = r->kernel->plan;
-  for (int i = 0; i < plan->buffers.count; i++) {
-    const OperandBuffer *buffer = plan->buffers.items[i];
-    if (!is_pipelined(buffer) || buffer->last_use != op)
-      continue;
-    if (!is_left_running(r, op))
-      add_pipeline_step(r, GPU_STEP_RELEASE, buffer);
-    add_pipeline_step(r, GPU_STEP_ADVANCE, buffer);
-  }
+  for (int i = 0; i < plan->pipelines.count; i++)
+    if (plan->pipelines.items[i]->last_use == op && !moves_across_edge(r, op))
+      leave_stage(r, plan->pipelines.items[i]);
 }
 
 /* Tiles */
@@ -156,33 +156,9 @@ static void define(RolePlanner *r, const Op *op, const GpuTile *tile) {
   finish_value(r, op);
 }
 
-/* A wgmma's accumulators cannot spill. */
-static void check_registers(const GpuPlanner *p, const DotPlan *dot) {
-  enum { OTHER_REGISTERS = 32 };
-  int needed = (dot->instruction->n << __builtin_popcount(dot->columns)) / 2 + OTHER_REGISTERS;
-  int threads = p->plan->launch.threads, available = p->machine->registers / threads;
-  if (needed > available)
-    THROW_LIMIT(
-        p, dot->op,
-        "a dot of type %s is too large for the GPU's registers: each of %d threads would need %d, and "
-        "can have %d",
-        type_name(dot->op->type).text, threads, needed, available);
-}
-
-static const GpuTile *plan_dot_step(RolePlanner *r, const Op *op) {
-  const DotPlan *dot = r->kernel->dots[op->id];
-  const GpuTile *inputs[] = {NULL, tile_of(r, arg(op, 2), &dot->result)};
-  if (!dot->operands[0].buffer) {
-    Layout layout = operand_layout(r->kernel, dot, 0, arg(op, 0)->type.shape[1]);
-    inputs[0] = tile_of(r, arg(op, 0), &layout);
-  }
-  GpuStep *step = add_step(r, GPU_STEP_DOT, 2, inputs);
-  step->dot.plan = dot;
-  const GpuTile *result = add_result(r, step, op->type, &dot->result);
-  if (dot->method != DOT_BY_WGMMA)
-    return result;
-  check_registers(r->kernel, dot);
-  return after_wgmma(r, step);
+static const GpuTile *plan_dot_step(RolePlanner *r, const DotPlan *dot) {
+  return dot->method == DOT_BY_WGMMA ? plan_wgmma(r, dot)
+                                     : add_dot(r, dot, prepare_a(r, dot), accumulator_of(r, dot));
 }
 
 /* `take` may read any element of its operand, so that goes to the scratch whole, in row-major order. */
@@ -204,7 +180,7 @@ static const GpuTile *compute(RolePlanner *r, const Op *op, const Layout *layout
   if (op->code == OP_LOAD)
     return plan_load(r, op, layout);
   if (op->code == OP_DOT)
-    return plan_dot_step(r, op);
+    return plan_dot_step(r, r->kernel->dots[op->id]);
   if (op->code == OP_TAKE) {
     const GpuTile *indices = tile_of(r, arg(op, 1), layout);
     return add_result(r, add_step(r, GPU_STEP_TAKE, 1, &indices), op->type, layout);
@@ -213,7 +189,9 @@ static const GpuTile *compute(RolePlanner *r, const Op *op, const Layout *layout
   const GpuTile *operands[3] = {0};
   for (int i = 0; i < op->args.count; i++)
     operands[i] = tile_of(r, arg(op, i), &from);
-  return add_result(r, add_step(r, GPU_STEP_COMPUTE, op->args.count, operands), op->type, layout);
+  GpuStep *step = add_step(r, GPU_STEP_COMPUTE, op->args.count, operands);
+  step->may_flush = r->kernel->may_flush[op->id];
+  return add_result(r, step, op->type, layout);
 }
 
 static void plan_tile(RolePlanner *r, const Op *op) {
@@ -263,6 +241,7 @@ static void assume_unordered(RolePlanner *r, Effects effects) {
 static void plan_branch(RolePlanner *r, const Op *flow, const Block *block) {
   plan_block(r, block);
   r->op = flow;
+  finish_block(r);
   for (int i = 0; i < carried_count(r, flow); i++)
     assign(r, flow->results.items[i], block->yields.items[i]);
 }
@@ -276,14 +255,16 @@ static void plan_loop(RolePlanner *r, const Op *op, Effects effects) {
   assume_unordered(r, effects);
   for (int i = 0; i < carried_count(r, op); i++)
     read_back(r, op->results.items[i], loop_carried(op, i));
+  begin_iteration(r);
   if (op->code == OP_WHILE) {
     plan_block(r, op->blocks[0]);
+    finish_block(r);
     begin_block(r, loop, 1);
   }
   plan_branch(r, op, loop_body(op));
   end_iteration(r);
   r->steps = outer;
-  end_overlap(r, op);
+  end_overlap(r);
 }
 
 static void plan_if(RolePlanner *r, const Op *op) {
@@ -306,13 +287,16 @@ static void plan_flow(RolePlanner *r, const Op *op) {
   effects.reads |= r->unordered.reads;
   effects.writes |= r->unordered.writes;
   pass_turn(r);
-  struct Overlap *outer = r->overlap;
+  Overlap *outer = r->overlap;
+  RunningDots running = r->running;
   r->overlap = NULL;
+  r->running = (RunningDots){0};
   if (is_loop(op))
     plan_loop(r, op, effects);
   else
     plan_if(r, op);
   r->overlap = outer;
+  r->running = running;
   assume_unordered(r, effects);
   for (int i = 0; i < carried_count(r, op); i++)
     read_back(r, op->results.items[i], op->results.items[i]);
@@ -328,7 +312,7 @@ static void plan_op(RolePlanner *r, const Op *op) {
       define(r, op->results.items[i], results[i]);
   } else if (is_flow(op)) {
     plan_flow(r, op);
-  } else if (op->code == OP_STORE) {
+  } else if (op->code == OP_STORE || op == r->kernel->plan->tma_store.op) {
     plan_store(r, op);
   } else if (is_atomic(op->code)) {
     define(r, op, plan_atomic(r, op));
@@ -361,9 +345,10 @@ static void plan_block(RolePlanner *r, const Block *block) {
   FOR_EACH_OP (op, block) {
     r->op = op;
     if (!r->role->is_producer) {
-      acquire_buffers(r, op);
+      finish_wgmmas_before(r, op);
+      enter_stages(r, op);
       plan_op(r, op);
-      release_buffers(r, op);
+      leave_stages(r, op);
     } else if (concerns_producers(r->kernel, op)) {
       plan_op(r, op);
     }
@@ -372,5 +357,7 @@ static void plan_block(RolePlanner *r, const Block *block) {
 
 void plan_steps(RolePlanner *r) {
   r->scratch_in_use = r->kernel->plan->launch.persistent_group > 0; /* by the block's previous program */
+  r->owes_release = NEW_ARRAY(r->kernel->function->arena, bool, r->kernel->plan->pipelines.count);
   plan_block(r, &r->kernel->function->body);
+  finish_block(r);
 }

@@ -7,9 +7,28 @@
 
 enum { LARGEST_BOX = 256, SWIZZLED_ROWS = 8 };
 
-/* Why no tensor map can describe the access, or NULL. A box that starts off a 16-byte boundary would kill the
- * context. */
-static const char *map_obstacle(const GpuPlanner *p, const Op *access, int swizzle_bytes, int rows) {
+/* The limit that `until start + size`, or padding, gives a window is minimum(the tensor's size, start + size). */
+static const Op *cut_size(const Op *access, int axis) {
+  const Op *limit = access_limit(access, axis), *end = limit->code == OP_MINIMUM ? arg(limit, 1) : limit;
+  bool is_cut = limit != end && end->code == OP_ADD && arg(end, 0) == access_index(access, axis) &&
+                arg(end, 1)->code == OP_CONSTANT && (int64_t)arg(end, 1)->bits > 0;
+  return is_cut && access->code != OP_LOAD && access->access.window_axis[axis] == 1 ? arg(end, 1) : NULL;
+}
+
+int stored_width(const Op *store) {
+  for (int axis = 0; axis < store->access.rank; axis++)
+    if (cut_size(store, axis))
+      return (int)min64(store->type.shape[1], (int64_t)cut_size(store, axis)->bits);
+  return store->type.shape[1];
+}
+
+/* A store leaves out the boxes past its width, so its map needs only the tensor's own size. */
+static const Op *map_limit(const Op *access, int axis) {
+  return cut_size(access, axis) ? arg(access_limit(access, axis), 0) : access_limit(access, axis);
+}
+
+/* A box that starts off a 16-byte boundary would kill the context. */
+const char *map_obstacle(const GpuPlanner *p, const Op *access, BoxShape box) {
   const TensorFacts *facts = access_facts(p->function, access);
   const LaunchPlan *launch = &p->plan->launch;
   int vector = VECTOR_BYTES / bytes_of(access->type.element);
@@ -22,59 +41,78 @@ static const char *map_obstacle(const GpuPlanner *p, const Op *access, int swizz
   if (access->access.rank > MAX_MAP_RANK)
     return "the tensor has more than 5 axes";
   if (launch->tensor_map_count == MAX_TENSOR_MAPS || launch->slot_count > MAX_SLOTS / 2)
-    return "the kernel's parameters have no room for another tensor map";
-  if (swizzle_bytes < NARROWEST_SWIZZLE || rows < SWIZZLED_ROWS)
-    return "a box needs at least 8 rows of 32 bytes";
+    return NO_ROOM_FOR_A_MAP;
+  if (box.rows == 1 ? box.width < vector : box.swizzle_bytes < NARROWEST_SWIZZLE || box.rows < SWIZZLED_ROWS)
+    return "a box needs at least 8 rows of 32 bytes, or else one row of 16";
   if (range_of(p->function, access_index(access, facts->unit_axis)).zeros < ceil_log2(vector))
     return "the window is not known to start on a multiple of 16 bytes";
   for (int axis = 0; axis < access->access.rank; axis++) {
-    const Op *limit = access_limit(access, axis);
+    const Op *limit = map_limit(access, axis);
     if (limit->code != OP_DIMENSION && (limit->code != OP_CONSTANT || limit->bits == 0))
       return "a window ends before the tensor does, by `until` or because its size is padded";
   }
   return NULL;
 }
 
-/* The map lists the tensor's contiguous axis first, then the others from last to first. Its boxes are one
- * strip wide and up to `rows` high. Returns its number. */
-static int add_tensor_map(GpuPlanner *p, const Op *access, int swizzle_bytes, int rows) {
+/* The map lists the tensor's contiguous axis first, then the others from last to first. */
+int add_tensor_map(GpuPlanner *p, const Op *access, BoxShape box) {
   LaunchPlan *launch = &p->plan->launch;
   int unit = access_facts(p->function, access)->unit_axis, bytes = bytes_of(access->type.element);
   int slot = parameter_slot(p->function->kernel, access->access.tensor);
-  TensorMap map = {slot, bytes, access->access.rank, swizzle_bytes, {{0}}};
+  TensorMap map = {slot, bytes, access->access.rank, box.swizzle_bytes, (int32_t)access->type.element, {{0}}};
   for (int i = 0; i < map.rank; i++) {
     int axis = i == 0 ? unit : map.rank - i - (map.rank - i <= unit);
-    const Op *limit = access_limit(access, axis);
+    const Op *limit = map_limit(access, axis);
     map.axes[i].size_slot = limit->code == OP_DIMENSION ? SLOT_DIMENSIONS + limit->index : -1;
     map.axes[i].size = limit->code == OP_DIMENSION ? 1 : (int32_t)limit->bits;
     map.axes[i].stride_slot = slot + 1 + axis;
-    map.axes[i].box = i == 0                                 ? swizzle_bytes / bytes
-                      : access->access.window_axis[axis] < 0 ? 1
-                                                             : (int)min64(LARGEST_BOX, rows);
+    map.axes[i].box = i == 0 ? box.width : access->access.window_axis[axis] < 0 ? 1 : box.rows;
   }
   launch->tensor_maps[launch->tensor_map_count] = map;
   return launch->tensor_map_count++;
 }
 
-/* The index bits that tell a buffer's boxes apart: its strips, and the boxes of a strip's rows. */
-static Index box_bits(const GpuPlanner *p, const OperandBuffer *buffer) {
-  const TensorMap *map = &p->plan->launch.tensor_maps[buffer->tensor_map];
+/* Loads */
+
+/* A box is one strip wide. It has all the rows that are read, if it can. */
+BoxShape box_of(const OperandBuffer *buffer) {
   Type type = buffer->source->type;
-  int rows = 1;
-  for (int i = 1; i < map->rank; i++)
-    rows *= map->axes[i].box;
-  return deposit_bits(-(uint32_t)map->axes[0].box, axis_bits(type, buffer->axis)) |
-         deposit_bits(-(uint32_t)rows, axis_bits(type, 1 - buffer->axis));
+  if (!buffer->swizzle_bytes)
+    return (BoxShape){(int)min64(LARGEST_BOX, type.shape[buffer->axis]), 1, 0};
+  int rows = buffer->extents[1 - buffer->axis];
+  rows = rows && rows % SWIZZLED_ROWS == 0 ? rows : buffer_rows(buffer);
+  return (BoxShape){buffer->swizzle_bytes / bytes_of(type.element),
+                    rows <= LARGEST_BOX ? rows : (int)min64(LARGEST_BOX, lowest_bit((Index)rows)),
+                    buffer->swizzle_bytes};
 }
 
-const char *plan_tma_load(GpuPlanner *p, OperandBuffer *buffer) {
-  int rows = buffer->source->type.shape[1 - buffer->axis];
-  const char *obstacle = map_obstacle(p, buffer->source, buffer->swizzle_bytes, rows);
-  if (obstacle)
-    return obstacle;
-  buffer->tensor_map = add_tensor_map(p, buffer->source, buffer->swizzle_bytes, rows);
-  buffer->boxes = box_bits(p, buffer);
-  return NULL;
+int copied_bytes(const GpuPlan *plan, const OperandBuffer *buffer) {
+  const TensorMap *map = &plan->launch.tensor_maps[buffer->tensor_map];
+  int bytes = buffer->boxes.count * map->element_bytes;
+  for (int axis = 0; axis < map->rank; axis++)
+    bytes *= map->axes[axis].box;
+  return bytes;
+}
+
+/* The boxes cover what is read, and a stage ends with the last. With multicast there is an even number. */
+static void plan_boxes(GpuPlanner *p, OperandBuffer *buffer) {
+  Type type = buffer->source->type;
+  BoxShape box = box_of(buffer);
+  int width = buffer->extents[buffer->axis], rows = type.rank == 2 ? buffer->extents[1 - buffer->axis] : 1;
+  if (buffer->is_multicast && ceil_div(width, box.width) * ceil_div(rows, box.rows) % 2) {
+    rows = (int)round_up(rows, box.rows);
+    box.rows /= 2;
+  }
+  buffer->tensor_map = add_tensor_map(p, buffer->source, box);
+  Index along = axis_bits(type, buffer->axis), across = (Index)(element_count(type) - 1) & ~along, last = 0;
+  for (int column = 0; column < width; column += box.width) {
+    for (int row = 0; row < rows; row += box.rows) {
+      last = deposit_bits((uint32_t)column, along) | deposit_bits((uint32_t)row, across);
+      PUSH(p->function->arena, buffer->boxes, last);
+    }
+  }
+  int64_t end = shared_offset(&buffer->layout, last) + (int64_t)box.width * box.rows * bytes_of(type.element);
+  buffer->stage_bytes = (int)min64(buffer->stage_bytes, round_up(end, STAGE_ALIGNMENT));
 }
 
 /* Multicast */
@@ -84,7 +122,7 @@ static bool is_common(const GpuPlanner *p, const OperandBuffer *buffer, int axis
   unsigned dependences = facts_of(&p->analysis, buffer->source)->dependences |
                          control_dependences(&p->analysis, buffer->source->block);
   return buffer->fill == FILL_BY_TMA && !(dependences & ON_PID_0 << axis) &&
-         buffer->source->type.shape[1 - buffer->axis] >= 2 * SWIZZLED_ROWS;
+         box_of(buffer).rows % (2 * SWIZZLED_ROWS) == 0;
 }
 
 static int common_bytes(const GpuPlanner *p, int axis) {
@@ -120,7 +158,7 @@ static const char *cluster_obstacle(const GpuPlanner *p) {
   return NULL;
 }
 
-void plan_multicast(GpuPlanner *p) {
+static void plan_multicast(GpuPlanner *p) {
   GpuPlan *plan = p->plan;
   plan->cluster_axis = -1;
   if (plan->knobs.cluster != 2 || plan->dots.count == 0)
@@ -131,119 +169,13 @@ void plan_multicast(GpuPlanner *p) {
     return;
   }
   plan->cluster_axis = common_bytes(p, 1) > common_bytes(p, 0) ? 1 : 0;
-  for (int i = 0; i < plan->buffers.count; i++) {
-    OperandBuffer *buffer = plan->buffers.items[i];
-    if (!is_common(p, buffer, plan->cluster_axis))
-      continue;
-    /* Each block needs a box of its own to load. */
-    TensorMap *map = &plan->launch.tensor_maps[buffer->tensor_map];
-    for (int axis = 1; !buffer->boxes; axis++) {
-      map->axes[axis].box = (int)ceil_div(map->axes[axis].box, 2);
-      buffer->boxes = box_bits(p, buffer);
-    }
-    buffer->multicast = highest_bit(buffer->boxes);
-  }
+  for (int i = 0; i < plan->buffers.count; i++)
+    plan->buffers.items[i]->is_multicast = is_common(p, plan->buffers.items[i], plan->cluster_axis);
 }
 
-/* The TMA store */
-
-/* The dot whose layout a value will have, through elementwise ops and loops; or NULL. */
-static const DotPlan *producing_dot(const GpuPlanner *p, const Op *value) {
-  while (value->code != OP_DOT) {
-    const Op *next = value->code == OP_RESULT && is_loop(value->owner)
-                         ? loop_body(value->owner)->yields.items[value->position]
-                         : NULL;
-    for (int i = 0; is_elementwise(value->code) && i < value->args.count; i++)
-      if (depends_on(&p->analysis, arg(value, i), ON_DOT) &&
-          (!next || next->code == OP_BROADCAST || next->type.rank == 0))
-        next = arg(value, i);
-    if (!next)
-      return NULL;
-    value = next;
-  }
-  return p->dots[value->id];
-}
-
-/* TMA's writes are not ordered with the threads' own accesses, so nothing else may touch the tensor. It also
- * writes past the tensor's edge unless its starts are not negative and its rows are whole vectors. */
-static const char *store_obstacle(const GpuPlanner *p, const Op *store) {
-  const Function *function = p->function;
-  const TensorFacts *facts = access_facts(function, store);
-  Contiguity contiguity = contiguity_of(function, store);
-  if (contiguity.obstacle)
-    return contiguity.obstacle;
-  if (contiguity.axis != 1)
-    return "the tile's rows do not run along the tensor's memory";
-  if (contiguity.vector * bytes_of(store->type.element) != VECTOR_BYTES)
-    return "its rows are under 16 bytes long";
-  for (int axis = 0; axis < store->access.rank; axis++)
-    if (needed_bounds_checks(function, store, axis).below)
-      return "a subscript may be negative";
-  FOR_EACH_OP (op, &function->body) {
-    Effects effects = ir_effects(function, op);
-    if (op != store && (effects.reads | effects.writes) >> facts->group & 1)
-      return "the kernel has another access to the tensor";
-  }
-  return NULL;
-}
-
-/* Returns NULL once the plan has the store, or else why it cannot. */
-static const char *try_tma_store(GpuPlanner *p, const Op *op, const DotPlan *dot, int offset) {
-  ThreadGroup group = p->plan->consumers.group;
-  const char *obstacle = store_obstacle(p, op);
-  if (obstacle)
-    return obstacle;
-  if (copying_threads(&dot->result, group))
-    return "the tile is too small to give each warp a part of its own";
-
-  TmaStore store = {.op = op, .offset = offset, .layout = dot->result};
-  int bytes = bytes_of(op->type.element), rows = dot->instruction->m;
-  Index warps = thread_bits(&store.layout, group.lane_bits, group.thread_bits);
-  Index strip = axis_bits(op->type, 1) & (Index)(WIDEST_SWIZZLE / bytes - 1);
-  Index across = deposit_bits((uint32_t)rows - 1, axis_bits(op->type, 0));
-  int swizzle_bytes = (int)(strip + 1) * bytes;
-  int room = p->machine->shared_bytes - MBARRIERS_AND_SCRATCH_BYTES - offset;
-  store.boxes = store.layout.registers & ~strip & ~across;
-  SharedLayout shared = swizzled_shared(bytes, strip, across, store.boxes | warps, swizzle_bytes);
-  while (shared.bytes > room && store.boxes) {
-    store.rounds |= take_bit(&store.boxes, highest_bit(store.boxes));
-    shared = swizzled_shared(bytes, strip, across, store.boxes | warps, swizzle_bytes);
-  }
-  if (shared.bytes > room)
-    return "the operands' stages leave too little shared memory";
-  if (strip & warps)
-    return "a warp holds less than a box's width of each row";
-  obstacle = map_obstacle(p, op, swizzle_bytes, rows);
-  if (obstacle)
-    return obstacle;
-
-  Layout in_round = store.layout;
-  in_round.registers ^= store.rounds;
-  store.write = plan_shared_write(&shared, &in_round);
-  store.tensor_map = add_tensor_map(p, op, swizzle_bytes, rows);
-  p->plan->tma_store = store;
-  return NULL;
-}
-
-/* Looks at each store of a wgmma's result, from last to first. */
-static void find_tma_store(GpuPlanner *p, const Block *block, int offset) {
-  FOR_EACH_OP_REVERSED (op, block) {
-    for (int i = 0; p->remarks && is_flow(op) && i < 2 && op->blocks[i]; i++)
-      find_tma_store(p, op->blocks[i], offset);
-    bool stores_matrix = op->code == OP_STORE && op->type.rank == 2 && access_value(op, 0)->type.rank == 2;
-    const DotPlan *dot = stores_matrix ? producing_dot(p, access_value(op, 0)) : NULL;
-    if (!dot || dot->method != DOT_BY_WGMMA)
-      continue;
-    const char *obstacle = block->owner            ? "it is inside a loop or a branch"
-                           : p->plan->tma_store.op ? "a later store has the kernel's only one"
-                                                   : try_tma_store(p, op, dot, offset);
-    if (obstacle)
-      remark(p->remarks, op, "no TMA store: %s", obstacle);
-  }
-}
-
-int plan_tma_store(GpuPlanner *p, int offset) {
-  if (p->machine->has.tma && p->plan->is_warp_specialized)
-    find_tma_store(p, &p->function->body, offset);
-  return offset + p->plan->tma_store.write.shared.bytes;
+void plan_tma_loads(GpuPlanner *p) {
+  plan_multicast(p);
+  for (int i = 0; i < p->plan->buffers.count; i++)
+    if (p->plan->buffers.items[i]->fill == FILL_BY_TMA)
+      plan_boxes(p, p->plan->buffers.items[i]);
 }

@@ -9,16 +9,17 @@ typedef struct ScratchState {
   bool is_written, is_read;
 } ScratchState;
 
-typedef struct BufferState {
-  bool is_held; /* The consumers have waited for its stage, and have not moved on. */
-  int fills, waits, releases;
-} BufferState;
+typedef struct PipelineState {
+  bool is_held; /* The role has waited for its stage, and has not moved on. */
+  int waits, releases;
+} PipelineState;
 
 typedef struct PlanVerifier {
   const GpuPlan *plan;
-  TileState *tiles;     /* by id */
-  BufferState *buffers; /* by id */
-  int held_buffers;
+  TileState *tiles;         /* by id */
+  PipelineState *pipelines; /* by id */
+  int *fills;               /* by the id of a buffer */
+  int held_stages;
   ScratchState scratch;
   bool has_turn;
 } PlanVerifier;
@@ -38,7 +39,7 @@ static void verify_inputs(const PlanVerifier *v, const GpuStep *step) {
     expect(v, step->op, v->tiles[input->id] != TILE_UNDEFINED, "a tile is defined before it is used");
     expect(v, step->op,
            v->tiles[input->id] != TILE_IN_FLIGHT || step->kind == GPU_STEP_WAIT_WGMMA ||
-               step->kind == GPU_STEP_ASSIGN,
+               step->kind == GPU_STEP_ASSIGN || (step->kind == GPU_STEP_DOT && i == 1),
            "a wgmma is waited for before its result is read");
     bool is_pointwise = step->kind == GPU_STEP_COMPUTE && is_elementwise(step->op->code);
     const GpuTile *peer = is_pointwise                    ? step->outputs.items[0]
@@ -68,35 +69,29 @@ static void change_turn(PlanVerifier *v, const GpuStep *step, bool takes) {
   v->has_turn = takes;
 }
 
-static void verify_dot(PlanVerifier *v, const GpuStep *step) {
-  for (int side = 0; side < 2; side++) {
-    const OperandBuffer *buffer = step->dot.plan->operands[side].buffer;
-    expect(v, step->op, !is_pipelined(buffer) || v->buffers[buffer->id].is_held,
-           "a dot reads only full stages");
-  }
-  if (step->dot.takes_turn)
-    change_turn(v, step, true);
+static bool is_held(const PlanVerifier *v, const OperandBuffer *buffer) {
+  return !is_pipelined(buffer) || v->pipelines[buffer->pipeline->id].is_held;
 }
 
-static void verify_pipeline(PlanVerifier *v, const WarpRole *role, const GpuStep *step) {
-  BufferState *buffer = &v->buffers[step->pipeline.buffer->id];
-  if (step->kind == GPU_STEP_FILL) {
-    expect(v, step->op, role->is_producer == is_pipelined(step->pipeline.buffer),
-           "producers fill the pipelined buffers, and consumers the others");
-    buffer->fills++;
-  } else if (step->kind == GPU_STEP_READ_BUFFER) {
-    expect(v, step->op, buffer->is_held, "only a full stage is read");
-  } else if (step->kind == GPU_STEP_RELEASE) {
-    expect(v, step->op, buffer->is_held || step->pipeline.is_previous,
-           "only a stage that is held is released");
-    buffer->releases++;
-  } else if (!role->is_producer) {
-    bool waits = step->kind == GPU_STEP_WAIT_FULL;
-    expect(v, step->op, buffer->is_held != waits, "consumers wait for a stage and move on alternately");
-    buffer->is_held = waits;
-    buffer->waits += waits;
-    v->held_buffers += waits ? 1 : -1;
+static void verify_fill(PlanVerifier *v, const WarpRole *role, const GpuStep *step) {
+  const OperandBuffer *buffer = step->shared.buffer;
+  expect(v, step->op, role->is_producer == is_pipelined(buffer),
+         "producers fill the pipelined buffers, and consumers the others");
+  expect(v, step->op, is_held(v, buffer), "only an empty stage is filled");
+  v->fills[buffer->id]++;
+}
+
+static void verify_pipeline(PlanVerifier *v, const GpuStep *step) {
+  PipelineState *pipeline = &v->pipelines[step->pipeline->id];
+  if (step->kind == GPU_STEP_RELEASE) {
+    pipeline->releases++;
+    return;
   }
+  bool waits = step->kind != GPU_STEP_ADVANCE;
+  expect(v, step->op, pipeline->is_held != waits, "a role waits for a stage and moves on alternately");
+  pipeline->is_held = waits;
+  pipeline->waits += step->kind == GPU_STEP_WAIT_FULL;
+  v->held_stages += waits ? 1 : -1;
 }
 
 static void verify_steps(PlanVerifier *v, const WarpRole *role, const GpuStepList *steps);
@@ -111,7 +106,7 @@ static void verify_flow(PlanVerifier *v, const WarpRole *role, const GpuStep *fl
     v->scratch = i == 0 || flow->kind == GPU_STEP_IF ? before.scratch : v->scratch;
     verify_steps(v, role, flow->blocks[i]);
     expect(v, flow->op,
-           v->has_turn == before.has_turn && v->held_buffers == before.held_buffers && !v->scratch.is_written,
+           v->has_turn == before.has_turn && v->held_stages == before.held_stages && !v->scratch.is_written,
            "a block finishes what it starts");
     after.is_read |= v->scratch.is_read;
   }
@@ -132,12 +127,18 @@ static void verify_step(PlanVerifier *v, const WarpRole *role, const GpuStep *st
            "only consumers without the turn meet at a barrier");
     v->scratch = (ScratchState){0};
     break;
-  case GPU_STEP_DOT: verify_dot(v, step); break;
-  case GPU_STEP_FILL:
-  case GPU_STEP_WAIT_FULL:
+  case GPU_STEP_DOT:
+    for (int side = 0; side < 2; side++)
+      expect(v, step->op, is_held(v, step->dot.plan->operands[side].buffer), "a dot reads only full stages");
+    break;
   case GPU_STEP_READ_BUFFER:
+    expect(v, step->op, is_held(v, step->shared.buffer), "only a full stage is read");
+    break;
+  case GPU_STEP_FILL: verify_fill(v, role, step); break;
+  case GPU_STEP_WAIT_EMPTY:
+  case GPU_STEP_WAIT_FULL:
   case GPU_STEP_RELEASE:
-  case GPU_STEP_ADVANCE: verify_pipeline(v, role, step); break;
+  case GPU_STEP_ADVANCE: verify_pipeline(v, step); break;
   case GPU_STEP_TAKE_TURN:
   case GPU_STEP_PASS_TURN: change_turn(v, step, step->kind == GPU_STEP_TAKE_TURN); break;
   case GPU_STEP_IF:
@@ -163,20 +164,20 @@ static void verify_role(PlanVerifier *v, const WarpRole *role) {
   v->scratch = (ScratchState){.is_read = v->plan->launch.persistent_group > 0};
   verify_steps(v, role, &role->steps);
   if (role->steps.count)
-    expect(v, role->steps.items[role->steps.count - 1]->op, !v->has_turn && v->held_buffers == 0,
+    expect(v, role->steps.items[role->steps.count - 1]->op, !v->has_turn && v->held_stages == 0,
            "a program finishes what it starts");
 }
 
 void gpu_verify_plan(const GpuPlan *plan) {
-  PlanVerifier v = {plan, .buffers = NEW_ARRAY(plan->function->arena, BufferState, plan->buffers.count)};
+  Arena *arena = plan->function->arena;
+  PlanVerifier v = {plan, .pipelines = NEW_ARRAY(arena, PipelineState, plan->pipelines.count),
+                    .fills = NEW_ARRAY(arena, int, plan->buffers.count)};
   if (plan->is_warp_specialized)
     verify_role(&v, &plan->producers);
   verify_role(&v, &plan->consumers);
-  for (int i = 0; i < plan->buffers.count; i++) {
-    const OperandBuffer *buffer = plan->buffers.items[i];
-    BufferState seen = v.buffers[i];
-    expect(&v, buffer->source,
-           seen.fills == 1 && (!is_pipelined(buffer) || (seen.waits == 1 && seen.releases)),
-           "each buffer is filled in one place, and each pipelined one is waited for and released");
-  }
+  for (int i = 0; i < plan->buffers.count; i++)
+    expect(&v, plan->buffers.items[i]->source, v.fills[i] == 1, "each buffer is filled in one place");
+  for (int i = 0; i < plan->pipelines.count; i++)
+    expect(&v, plan->pipelines.items[i]->first->source, v.pipelines[i].waits && v.pipelines[i].releases,
+           "each pipeline is waited for and released");
 }

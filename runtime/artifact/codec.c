@@ -225,6 +225,7 @@ static void transfer_tensor_map(Codec *codec, int slot_count, TensorMap *map) {
   NUMBER(map->element_bytes, 1, 8);
   NUMBER(map->rank, 1, MAX_MAP_RANK);
   NUMBER(map->swizzle_bytes, 0, 128);
+  NUMBER(map->element, 0, INT32_MAX);
   for (int axis = 0; axis < map->rank; axis++) {
     NUMBER(map->axes[axis].size_slot, -1, slot_count - 1);
     NUMBER(map->axes[axis].size, INT32_MIN, INT32_MAX);
@@ -233,7 +234,7 @@ static void transfer_tensor_map(Codec *codec, int slot_count, TensorMap *map) {
   }
 }
 
-_Static_assert(offsetof(LaunchPlan, tensor_maps) == 40 && sizeof(TensorMap) == 16 + MAX_MAP_RANK * 16,
+_Static_assert(offsetof(LaunchPlan, tensor_maps) == 52 && sizeof(TensorMap) == 20 + MAX_MAP_RANK * 16,
                "transfer_plan must list each field");
 
 static void transfer_plan(Codec *codec, const Artifact *artifact, LaunchPlan *plan) {
@@ -243,12 +244,14 @@ static void transfer_plan(Codec *codec, const Artifact *artifact, LaunchPlan *pl
   bool is_for_gpu = artifact->format == KILN_FORMAT_PTX || artifact->format == KILN_FORMAT_HSACO;
   NUMBER(plan->slot_count, slot_count, slot_count);
   NUMBER(plan->threads, is_for_gpu, INT32_MAX);
+  NUMBER(plan->blocks, 0, INT32_MAX);
   NUMBER(plan->shared_bytes, 0, INT32_MAX);
   NUMBER(plan->program_work, 0, INT32_MAX);
   NUMBER(plan->scratch_bytes, 0, INT64_MAX);
   NUMBER(plan->inner_axis, 0, 2);
   NUMBER(plan->atomics, ATOMICS_NONE, ATOMICS_BY_ROW);
   NUMBER(plan->persistent_group, 0, INT32_MAX);
+  NUMBER(plan->is_dependent, 0, 1);
   NUMBER(plan->tensor_map_count, 0, MAX_TENSOR_MAPS);
   for (int i = 0; i < plan->tensor_map_count; i++)
     transfer_tensor_map(codec, slot_count, &plan->tensor_maps[i]);

@@ -88,6 +88,8 @@ static void print_plan(const Artifact *artifact, Text *text) {
   print_setting("threads", plan->threads, text);
   print_setting("shared bytes", plan->shared_bytes, text);
   print_setting("persistent blocks, in groups of", plan->persistent_group, text);
+  print_setting("blocks on a multiprocessor", plan->blocks > 1 ? plan->blocks : 0, text);
+  print_setting("dependent launch", plan->is_dependent, text);
   print_setting("cycles of a program", plan->program_work == INT32_MAX ? 0 : plan->program_work, text);
   print_setting("scratch bytes", plan->scratch_bytes, text);
   print_setting("inner grid axis", plan->inner_axis, text);

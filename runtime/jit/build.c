@@ -222,15 +222,26 @@ static kiln_status executable_get(const Dispatch *dispatch, const CompileRequest
   return status;
 }
 
+static kiln_status get_other_kernel(const Dispatch *dispatch, const CompileRequest *request,
+                                    const Candidate *candidate, SplitKernel kernel, Executable **executable) {
+  Candidate other;
+  TRY(find_other_kernel(request, candidate, kernel, &other, &(double){0}));
+  return executable_get(dispatch, request, &other, executable);
+}
+
 static kiln_status configure_with_finish(const Dispatch *dispatch, const CompileRequest *request,
                                          const Candidate *candidate, Executable *parts,
                                          Configuration *configuration) {
-  Candidate second;
-  Executable *finish = NULL;
-  TRY(find_finish(request, candidate, &second, &(double){0}));
-  TRY(executable_get(dispatch, request, &second, &finish));
-  kiln_status status = configure_split(&dispatch->kernel->signature, parts, finish, configuration);
-  executable_release(finish);
+  Executable *other = NULL;
+  if (candidate->is_stream) {
+    TRY(get_other_kernel(dispatch, request, candidate, KERNEL_OF_FULL_WAVES, &other));
+    kiln_status status = configuration_add_step(configuration, other, NULL);
+    executable_release(other);
+    TRY(status);
+  }
+  TRY(get_other_kernel(dispatch, request, candidate, KERNEL_OF_FINISH, &other));
+  kiln_status status = configure_split(&dispatch->kernel->signature, parts, other, configuration);
+  executable_release(other);
   return status;
 }
 

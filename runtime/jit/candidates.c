@@ -7,6 +7,7 @@
 #include "runtime/jit/flatten.h"
 #include "runtime/jit/splitting.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +21,8 @@ enum {
   MAX_SEARCHED = 1 << 25,
   MAX_SEARCHED_FOR_MORE = 1 << 21,
 };
+
+static const double likeness_penalty = 0.04;
 
 static Binding binding_of(const CompileRequest *request, const Candidate *candidate) {
   return (Binding){.specialization = request->specialization,
@@ -41,8 +44,7 @@ static kiln_status run_header(const CompileRequest *request, const Function *fun
 static kiln_status split(const CompileRequest *request, const Candidate *candidate, Function *function) {
   int64_t slots[MAX_SLOTS];
   TRY(run_header(request, function, slots, &(bool){false}));
-  return split_function(request->kernel, function,
-                        (SplitK){candidate->parts, candidate->is_finish, count_programs(slots)});
+  return split_function(request, candidate, slots, function);
 }
 
 static kiln_status elaborate(const CompileRequest *request, const Candidate *candidate, int64_t *steps,
@@ -106,7 +108,8 @@ kiln_status describe_candidate(const Compiler *compiler, const Function *functio
   for (int i = 0; compiler && i < MAX_KNOBS && compiler->knob_names[i]; i++)
     fprintf(output, "%s%s=%d", ftell(output) ? " " : "", compiler->knob_names[i], candidate->knobs.values[i]);
   if (candidate->parts)
-    fprintf(output, "%s" SPLIT_K_KNOB "=%d", ftell(output) ? " " : "", candidate->parts);
+    fprintf(output, "%s%s=%d", ftell(output) ? " " : "", candidate->is_stream ? STREAM_K_KNOB : SPLIT_K_KNOB,
+            candidate->parts);
   return close_memstream(output, text);
 }
 
@@ -167,41 +170,46 @@ static kiln_status add_proposals(const CompileRequest *request, Candidate candid
       same++;
     if (same < list->count)
       continue;
-    list->items[same] = (RankedCandidate){candidate, proposals[i].cost + other_cost, same, NULL};
+    list->items[same] =
+        (RankedCandidate){.candidate = candidate, .cost = proposals[i].cost + other_cost, .order = same};
+    if (slots)
+      memcpy(list->items[same].grid, slots + SLOT_PROGRAMS, sizeof list->items->grid);
     TRY(describe_candidate(request->compiler, function, &candidate, &list->items[same].text));
     list->count++;
   }
   return KILN_OK;
 }
 
-kiln_status find_finish(const CompileRequest *request, const Candidate *candidate, Candidate *finish,
-                        double *cost) {
-  *finish = *candidate;
-  finish->is_finish = true;
+kiln_status find_other_kernel(const CompileRequest *request, const Candidate *candidate, SplitKernel kernel,
+                              Candidate *other, double *cost) {
+  *other = *candidate;
+  other->kernel = kernel;
   Function *function = NULL;
-  TRY(candidate_elaborate(request, finish, &function));
+  TRY(candidate_elaborate(request, other, &function));
   int64_t slots[MAX_SLOTS];
   Proposal proposals[MAX_PROPOSALS] = {0};
   kiln_status status = run_header(request, function, slots, &(bool){false});
   if (status == KILN_OK)
     status = propose(request->compiler, function, slots, proposals, &(int){0});
   ir_destroy(function);
-  finish->knobs = proposals[0].knobs;
-  *cost = proposals[0].cost + request->compiler->launch_cost;
+  other->knobs = kernel == KERNEL_OF_FINISH ? proposals[0].knobs : apply_pins(request, proposals[0].knobs);
+  *cost += proposals[0].cost + request->compiler->launch_cost;
   return status;
 }
 
 static kiln_status add_split(const CompileRequest *request, Candidate candidate, int64_t *steps,
                              CandidateList *list) {
-  Candidate finish;
-  double finish_cost = 0;
-  TRY(find_finish(request, &candidate, &finish, &finish_cost));
+  Candidate other;
+  double other_cost = 0;
+  TRY(find_other_kernel(request, &candidate, KERNEL_OF_FINISH, &other, &other_cost));
+  if (candidate.is_stream)
+    TRY(find_other_kernel(request, &candidate, KERNEL_OF_FULL_WAVES, &other, &other_cost));
   Function *function = NULL;
   TRY(elaborate(request, &candidate, steps, &function));
   int64_t slots[MAX_SLOTS];
   kiln_status status = run_header(request, function, slots, &(bool){false});
   if (status == KILN_OK)
-    status = add_proposals(request, candidate, function, slots, finish_cost, list);
+    status = add_proposals(request, candidate, function, slots, other_cost, list);
   ir_destroy(function);
   return status;
 }
@@ -211,9 +219,10 @@ static kiln_status add_split(const CompileRequest *request, Candidate candidate,
 static kiln_status add_whole_and_split(const CompileRequest *request, Candidate whole, Function *function,
                                        const int64_t *slots, int64_t *steps, CandidateList *list) {
   Candidate split = whole;
-  int pinned = pinned_value(request->kernel, SPLIT_K_KNOB, 0);
+  bool pinned =
+      pinned_value(request->kernel, SPLIT_K_KNOB, 0) || pinned_value(request->kernel, STREAM_K_KNOB, 0);
   if (slots && request->splitting != SPLIT_NEVER)
-    TRY(choose_parts(request, function, slots, pinned, &split.parts));
+    TRY(choose_parts(request, function, slots, &split));
   if (split.parts && pinned)
     return add_split(request, split, steps, list);
   whole.parts = split.parts > 0;
@@ -426,5 +435,13 @@ static int compare_costs(const void *left, const void *right) {
 }
 
 void candidates_rank(CandidateList *list) {
+  qsort(list->items, (size_t)list->count, sizeof *list->items, compare_costs);
+  for (RankedCandidate *later = list->items; later < list->items + list->count; later++) {
+    int alike = 0;
+    for (const RankedCandidate *earlier = list->items; earlier < later; earlier++)
+      alike += !memcmp(earlier->grid, later->grid, sizeof later->grid) &&
+               (earlier->candidate.parts > 1) == (later->candidate.parts > 1);
+    later->cost *= 1 + likeness_penalty * fmin(alike, 8);
+  }
   qsort(list->items, (size_t)list->count, sizeof *list->items, compare_costs);
 }

@@ -24,19 +24,24 @@ static inline const char *request_symbol(const CompileRequest *request) {
   return *request->symbol ? request->symbol : KERNEL_SYMBOL;
 }
 
+/* The kernels of a split candidate. Only stream-K has the last. */
+typedef enum SplitKernel { KERNEL_OF_PARTS, KERNEL_OF_FINISH, KERNEL_OF_FULL_WAVES } SplitKernel;
+
 /* Plain data with no padding. */
 typedef struct Candidate {
   int values[MAX_CONSTANTS]; /* for each constant, the index of its value in its `tune` list */
   Knobs knobs;
   int32_t parts;     /* for split-K. Both 0 and 1 are unsplit; 1 says that a split was a choice. */
-  int32_t is_finish; /* of a split: its second kernel, with the knobs for that */
+  int32_t is_stream; /* Only the last wave's programs are split. */
+  int32_t kernel;    /* a SplitKernel, which the knobs are for */
 } Candidate;
 
 typedef struct RankedCandidate {
   Candidate candidate;
   double cost;
-  int order;  /* in which it was listed */
-  char *text; /* "BM=128 gpu.warps=4" */
+  int64_t grid[2]; /* its first two program counts, if they are known */
+  int order;       /* in which it was listed */
+  char *text;      /* "BM=128 gpu.warps=4" */
 } RankedCandidate;
 
 typedef struct CandidateList {
@@ -57,7 +62,8 @@ void candidates_free(CandidateList *list);
  * code is too long only does so when that much has been emitted. */
 enum { MAX_MISFIT_SECONDS = 8 };
 
-/* Cheapest first. */
+/* Cheapest first. Candidates with the same grid tend to be alike, so each counts as a little dearer than the last, and
+ * the first few in the list are more varied. */
 void candidates_rank(CandidateList *list);
 
 /* The caller destroys the function. */
@@ -78,9 +84,10 @@ kiln_status check_can_emit(const SourceKernel *kernel, kiln_stage stage);
 kiln_status describe_candidate(const Compiler *compiler, const Function *function, const Candidate *candidate,
                                char **text);
 
-/* The second kernel of a split candidate, with the knobs that the compiler likes best for it, and its cost. */
-kiln_status find_finish(const CompileRequest *request, const Candidate *candidate, Candidate *finish,
-                        double *cost);
+/* Another kernel of a split candidate than that of its parts, with the knobs that the compiler likes best for it.
+ * Adds its cost to `*cost`. */
+kiln_status find_other_kernel(const CompileRequest *request, const Candidate *candidate, SplitKernel kernel,
+                              Candidate *other, double *cost);
 
 /* The request must be for a launch. */
 kiln_status candidate_estimate(const CompileRequest *request, const Candidate *candidate, Workload *work);

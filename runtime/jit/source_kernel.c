@@ -36,11 +36,15 @@ static kiln_status define_dimension(SourceKernel *kernel, int dimension, const c
   return KILN_OK;
 }
 
+static bool counts_parts(const char *name) {
+  return strcmp(name, SPLIT_K_KNOB) == 0 || strcmp(name, STREAM_K_KNOB) == 0;
+}
+
 static kiln_status define_knob(SourceKernel *kernel, const char *name, Literal value) {
   if (is_float(value.element) || !literal_fits(value, KILN_I32))
     return fail(KILN_ERROR_ARGUMENT, "the knob %s cannot be %s: it must be a 32-bit integer", name,
                 literal_text(value).text);
-  if (strcmp(name, SPLIT_K_KNOB) == 0 && ((int64_t)value.bits < 1 || value.bits > MAX_PARTS))
+  if (counts_parts(name) && ((int64_t)value.bits < 1 || value.bits > MAX_PARTS))
     return fail(KILN_ERROR_ARGUMENT, "the knob %s cannot be %s: it must be from 1 to %d", name,
                 literal_text(value).text, MAX_PARTS);
   Pin *pin = &kernel->pins[kernel->pin_count++];
@@ -76,7 +80,7 @@ static kiln_status apply_define(const Registry *registry, SourceKernel *kernel, 
     if (strcmp(routine->dimensions.items[i]->name, define.name) == 0)
       return define_dimension(kernel, i, define.name, value);
   if (registry && kernel->pin_count < MAX_PINS &&
-      (strcmp(define.name, SPLIT_K_KNOB) == 0 || registry_has_knob(registry, define.name)))
+      (counts_parts(define.name) || registry_has_knob(registry, define.name)))
     return define_knob(kernel, define.name, value);
   return fail_unknown_define(routine, define.name);
 }

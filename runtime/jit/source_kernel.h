@@ -8,8 +8,9 @@
 
 enum { MAX_PINS = 4 * MAX_KNOBS };
 
-/* The one knob that every target has. */
+/* The knobs that every target has. */
 #define SPLIT_K_KNOB "grid.split_k"
+#define STREAM_K_KNOB "grid.stream_k"
 
 /* A define that names a knob. */
 typedef struct Pin {

@@ -16,7 +16,7 @@ enum {
   MAX_TIMED = 12,
   MAX_TIMED_IF_LOADING_COMPILES = 8,
   MAX_TIMED_IF_PREDICTABLE = 6,
-  MAX_STEPS = 2,  /* of a candidate */
+  MAX_STEPS = 3,  /* of a candidate */
   MAX_FAULTS = 8, /* failures to build, other than by not fitting, after which the rest are not tried */
 };
 
@@ -126,7 +126,7 @@ static kiln_status build_best_ranked(Tuning *tuning, int wanted) {
 typedef struct TimedLaunch {
   Arguments bound;
   Launch steps[MAX_STEPS];
-  int step_count, repeats;
+  int step_count, repeats; /* Steps with empty grids are left out. */
   uint64_t start, end;
 } TimedLaunch;
 
@@ -134,9 +134,8 @@ typedef struct TimedLaunch {
 static kiln_status run_timed(Channel *channel, void *context) {
   TimedLaunch *timed = context;
   (void)channel;
-  return launch_between_marks(timed->steps, timed->step_count,
-                              grid_is_empty(timed->steps[0].slots) ? 0 : timed->repeats, &timed->start,
-                              &timed->end);
+  return launch_between_marks(timed->steps, timed->step_count, timed->step_count ? timed->repeats : 0,
+                              &timed->start, &timed->end);
 }
 
 /* Every step of a candidate starts with the kernel's own parameters. */
@@ -156,12 +155,14 @@ static void use_scratch_tensors(const TuningRun *run, Launch *launch) {
 static kiln_status time_steps(const TuningRun *run, const OperandScope *scope, TimedLaunch *timed,
                               double *seconds) {
   const kiln_server *server = &run->client->device->server;
-  for (int i = 0; i < timed->step_count; i++) {
+  for (int i = 0; i < scope->configuration->step_count; i++) {
     if (!step_bind(scope, &scope->configuration->steps[i], &timed->bound))
       return fail(KILN_ERROR_INTERNAL, "a candidate does not apply to the launch that it was built for");
-    timed->steps[i] = timed->bound.launch;
-    use_scratch_tensors(run, &timed->steps[i]);
-    launch_pack(&timed->steps[i], true);
+    Launch *step = &timed->steps[timed->step_count];
+    *step = timed->bound.launch;
+    use_scratch_tensors(run, step);
+    launch_pack(step, true);
+    timed->step_count += !grid_is_empty(step->slots);
   }
   TRY(client_call(run->client, run_timed, timed));
   kiln_status status = server_elapsed(server, timed->start, timed->end, seconds);
@@ -177,7 +178,7 @@ static kiln_status time_candidate(const TuningRun *run, int candidate, int repea
   TimedLaunch *timed = calloc(1, sizeof *timed);
   if (!timed)
     return out_of_host_memory();
-  timed->step_count = configuration->step_count;
+  timed->step_count = 0;
   timed->repeats = repeats;
   kiln_handle *workspace = NULL;
   kiln_status status =

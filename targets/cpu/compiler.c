@@ -99,9 +99,9 @@ static kiln_status propose(const Compiler *compiler, Function *function, const i
                            Proposal *proposals, int *count) {
   Workload work = ir_estimate(function, slots);
   double each = work.programs / workers_limit();
-  double waves = each <= 1 || work.kept[0] * work.kept[1] == 1
-                     ? ceil(each)
-                     : (each + ceil(each)) / 2; /* edge tiles end early */
+  /* Edge tiles end early, so the threads end at different times. */
+  bool is_even = work.programs <= 1 || work.kept[0] * work.kept[1] == 1;
+  double waves = is_even ? ceil(each) : fmax(each, 1) + 0.3;
   double cycles = waves * cpu_program_cycles(&((const CpuCompiler *)compiler)->target.machine, &work);
   proposals[0] = (Proposal){.cost = cycles + (work.programs > 1 ? CYCLES_PER_THREAD : 0)};
   *count = 1;

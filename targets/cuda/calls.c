@@ -161,6 +161,19 @@ static void unload(void *library) {
 
 _Static_assert(sizeof(EncodedMap) == sizeof(CUtensorMap), "the driver's form of a tensor map");
 
+static CUtensorMapDataType map_type(const TensorMap *map) {
+  switch (map->element) {
+  case KILN_F16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
+  case KILN_BF16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  case KILN_F32: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  default:
+    return map->element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+           : map->element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+           : map->element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                     : CU_TENSOR_MAP_DATA_TYPE_UINT64;
+  }
+}
+
 static kiln_status encode_map(const TensorMap *map, const kiln_slot *slots, EncodedMap *encoded) {
   static const uint32_t steps[MAX_MAP_RANK] = {1, 1, 1, 1, 1};
   uint64_t sizes[MAX_MAP_RANK];
@@ -175,21 +188,36 @@ static kiln_status encode_map(const TensorMap *map, const kiln_slot *slots, Enco
                               ? 16
                               : (uint64_t)slots[map->axes[axis].stride_slot].i * (uint64_t)map->element_bytes;
   }
-  CUtensorMapDataType type = map->element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                             : map->element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                             : map->element_bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
-                                                       : CU_TENSOR_MAP_DATA_TYPE_UINT64;
   CUtensorMapSwizzle swizzle = map->swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                : map->swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                : map->swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                                           : CU_TENSOR_MAP_SWIZZLE_NONE;
-  return CUDA(cuTensorMapEncodeTiled, (CUtensorMap *)encoded, type, (uint32_t)map->rank,
+  return CUDA(cuTensorMapEncodeTiled, (CUtensorMap *)encoded, map_type(map), (uint32_t)map->rank,
               slots[map->address_slot].address, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
               swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
+static kiln_status launch_dependent(const LoadedGpuKernel *kernel, const unsigned blocks[3],
+                                    void **parameters, void *stream) {
+  CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  early.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchConfig config = {blocks[0],
+                           blocks[1],
+                           blocks[2],
+                           (unsigned)kernel->plan.threads,
+                           1,
+                           1,
+                           (unsigned)kernel->plan.shared_bytes,
+                           stream,
+                           &early,
+                           1};
+  return CUDA(cuLaunchKernelEx, &config, kernel->function, parameters, NULL);
+}
+
 static kiln_status launch(const LoadedGpuKernel *kernel, const unsigned blocks[3], void **parameters,
                           void *stream) {
+  if (kernel->plan.is_dependent)
+    return launch_dependent(kernel, blocks, parameters, stream);
   return CUDA(cuLaunchKernel, kernel->function, blocks[0], blocks[1], blocks[2],
               (unsigned)kernel->plan.threads, 1, 1, (unsigned)kernel->plan.shared_bytes, stream, parameters,
               NULL);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OLDEST_DRIVER = 12000 };
+enum { OLDEST_DRIVER = 12000, DRIVER_OF_PTX_83 = 12030 };
 
 typedef struct CudaArchitecture {
   const char *name;
@@ -23,16 +23,18 @@ static const CudaArchitecture architectures[] = {
     {"sm_90", 90, {AMPERE_CAPABILITIES}, 227, 132}, {"sm_90a", 90, {HOPPER_CAPABILITIES}, 227, 132},
 };
 
-/* Kiln's own code needs only PTX 8.0, which is all that the driver of CUDA 12.0 takes. A template may use 8.3
- * where the driver has it. */
+/* Kiln's own code needs only PTX 8.0, which is all that the driver of CUDA 12.0 takes. Where the driver has 8.3, a
+ * template may use that, and so do atomics on vectors. Such a driver can also capture dependent launches. */
 static kiln_status create(const CudaArchitecture *architecture, int driver_version, int multiprocessors,
                           int shared_bytes, Compiler **compiler) {
   GpuTarget gpu = ptx_target(architecture->capability, architecture->has);
+  gpu.machine.has.vector_atomics = gpu.machine.has.dependent_launch =
+      architecture->capability >= 90 && driver_version >= DRIVER_OF_PTX_83;
   gpu.machine.multiprocessors = multiprocessors;
   gpu.machine.shared_bytes = shared_bytes;
   LlvmTarget llvm = {.triple = "nvptx64-nvidia-cuda",
                      .cpu = architecture->name,
-                     .features = driver_version >= 12030 ? "+ptx83" : "+ptx80",
+                     .features = driver_version >= DRIVER_OF_PTX_83 ? "+ptx83" : "+ptx80",
                      .passes = GPU_PASSES,
                      .binary_is_assembly = true,
                      .finish = ptx_finish};

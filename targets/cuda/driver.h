@@ -27,6 +27,7 @@
   X(CU_JIT_ERROR_LOG_BUFFER, 5) \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6) \
   X(CU_JIT_GENERATE_LINE_INFO, 13) \
+  X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
   X(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9) \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
   X(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
@@ -37,6 +38,9 @@
   X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1) \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2) \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT64, 4) \
+  X(CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 6) \
+  X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7) \
+  X(CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9) \
   X(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0) \
   X(CU_TENSOR_MAP_INTERLEAVE_NONE, 0) \
   X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2) \
@@ -88,6 +92,8 @@
   X(cuLaunchKernel,            , (CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, \
                                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, \
                                   CUstream stream, void **parameters, void **extra)) \
+  X(cuLaunchKernelEx,          , (const CUlaunchConfig *config, CUfunction function, void **parameters, \
+                                  void **extra)) \
   X(cuStreamCreate,            , (CUstream *stream, unsigned flags)) \
   X(cuStreamDestroy,        _v2, (CUstream stream)) \
   X(cuStreamGetId,             , (CUstream stream, unsigned long long *id)) \
@@ -134,6 +140,19 @@ typedef unsigned CUresult, CUdevice_attribute, CUfunction_attribute, CUjit_optio
 typedef struct CUtensorMap {
   _Alignas(128) uint64_t opaque[16];
 } CUtensorMap;
+typedef struct CUlaunchAttribute {
+  unsigned id;
+  union {
+    uint64_t pad[8];
+    int programmaticStreamSerializationAllowed;
+  } value;
+} CUlaunchAttribute;
+typedef struct CUlaunchConfig {
+  unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+  CUstream hStream;
+  CUlaunchAttribute *attrs;
+  unsigned numAttrs;
+} CUlaunchConfig;
 
 #define X(name, value) name = (value),
 enum { CUDA_CONSTANTS(X) };

@@ -124,3 +124,18 @@ void ptx_wgmma_wait(Emitter *em, int pending, Val *accumulators, int count) {
   text_append(&assembly.text, "wgmma.wait_group.sync.aligned %d;", pending);
   finish_assembly(&assembly, false, accumulators);
 }
+
+/* The assembler moves a wait to the top of its basic block, so this starts a block, by a loop that never repeats. */
+void ptx_hold_back(Emitter *em) {
+  emit_assembly(em,
+                "{ .reg .pred never; .reg .b32 bytes;\nagain: mov.u32 bytes, %dynamic_smem_size;\n"
+                "\tsetp.eq.u32 never, bytes, 1;\n\t@never nanosleep.u32 0;\n\t@never bra.uni again; }",
+                0, NULL);
+}
+
+void ptx_pin(Emitter *em, Val *values, int count) {
+  Assembly assembly = begin_assembly(em);
+  add_accumulators(&assembly, values, count);
+  text_append(&assembly.text, "// pinned");
+  finish_assembly(&assembly, false, values);
+}

@@ -31,8 +31,8 @@ static void begin_kernel(Emitter *em, const char *symbol, const LaunchPlan *plan
   Val kernel = begin_function(em, symbol, LLVMVoidTypeInContext(em->context), count, types);
   LLVMSetFunctionCallConv(kernel, LLVMPTXKernelCallConv);
   add_text_attribute(em, kernel, "nvvm.reqntid", arena_format(em->arena, "%d", plan->threads));
-  if (plan->persistent_group)
-    add_text_attribute(em, kernel, "nvvm.minctasm", "1");
+  if (plan->persistent_group || plan->blocks > 1)
+    add_text_attribute(em, kernel, "nvvm.minctasm", arena_format(em->arena, "%d", plan->blocks));
   if (plan->persistent_group > 1)
     add_text_attribute(em, kernel, "nvvm.cluster_dim",
                        arena_format(em->arena, "%d,1,1", plan->persistent_group));
@@ -41,6 +41,8 @@ static void begin_kernel(Emitter *em, const char *symbol, const LaunchPlan *plan
   for (int i = 0; i < plan->tensor_map_count; i++)
     entry->tensor_maps[i] = tensor_map_parameter(em, kernel, plan->slot_count + i);
 
+  if (plan->is_dependent)
+    emit_assembly(em, "griddepcontrol.wait;", 0, NULL);
   entry->thread = special_register(em, "tid.x");
   entry->block[0] = special_register(em, "ctaid.x");
   entry->block[1] = special_register(em, "ctaid.y");
@@ -77,49 +79,6 @@ static void print(Emitter *em, int arg_count, Val *args) {
   LLVMTypeRef type = LLVMFunctionType(int_type(em, 32), (LLVMTypeRef[]){pointer, pointer}, 2, false);
   LLVMBuildCall2(em->builder, type, function ? function : LLVMAddFunction(em->module, "vprintf", type),
                  (Val[]){args[0], buffer}, 2, "");
-}
-
-/* The usual sequence for a quotient, without its test for operands that need scaling. */
-static Val divide_modest(Emitter *em, Val a, Val b) {
-  Val inverse = call_intrinsic(em, "llvm.nvvm.rcp.approx.ftz.f", 0, NULL, 1, &b),
-      rough = binary(em, LLVMFMul, a, inverse);
-  Val excess = call_overloaded(em, "llvm.fma", 3, (Val[]){rough, b, LLVMBuildFNeg(em->builder, a, "")});
-  return call_overloaded(em, "llvm.fma", 3, (Val[]){LLVMBuildFNeg(em->builder, excess, ""), inverse, rough});
-}
-
-/* The f32 that a 16-bit float was just rounded from, or NULL. */
-static Val unrounded(kiln_type narrow, Val bits) {
-  Val rounded = LLVMIsABitCastInst(bits) ? LLVMGetOperand(bits, 0) : NULL;
-  LLVMTypeKind kind = narrow == KILN_BF16 ? LLVMBFloatTypeKind : LLVMHalfTypeKind;
-  bool is_fresh = rounded && LLVMIsAFPTruncInst(rounded) && LLVMGetTypeKind(LLVMTypeOf(rounded)) == kind;
-  return is_fresh ? LLVMGetOperand(rounded, 0) : NULL;
-}
-
-/* Rounds to 16 bits and widens again. The instruction for a pair has four times the throughput of that for
- * one. */
-static Val round_in_place(Emitter *em, kiln_type narrow, Val x) {
-  LLVMTypeRef single = LLVMTypeOf(x);
-  Val pair = call_intrinsic(em, narrow == KILN_BF16 ? "llvm.nvvm.ff2bf16x2.rn" : "llvm.nvvm.ff2f16x2.rn", 0,
-                            NULL, 2, (Val[]){x, LLVMConstNull(single)});
-  return narrow == KILN_BF16 ? reinterpret(em, pair, single)
-                             : LLVMBuildFPExt(em->builder, extract(em, pair, 1), single, "");
-}
-
-/* ex2.approx is within 2 ulp and rsqrt.approx within 2.2, subnormals included. */
-static Val own_math(Emitter *em, Opcode code, kiln_type result, kiln_type operand, const Val *args) {
-  if (code == OP_CAST && is_narrow_float(operand) && result == KILN_F32 && unrounded(operand, args[0]))
-    return round_in_place(em, operand, unrounded(operand, args[0]));
-  if (operand != KILN_F32)
-    return NULL;
-  if (code == OP_EXP2)
-    return call_overloaded(
-        em, em->function->specialization.fast ? "llvm.nvvm.ex2.approx.ftz" : "llvm.nvvm.ex2.approx", 1,
-        (Val[]){args[0]});
-  if (code == OP_RSQRT)
-    return call_intrinsic(
-        em, em->function->specialization.fast ? "llvm.nvvm.rsqrt.approx.ftz.f" : "llvm.nvvm.rsqrt.approx.f",
-        0, NULL, 1, (Val[]){args[0]});
-  return code == OP_MODEST_DIV ? divide_modest(em, args[0], args[1]) : NULL;
 }
 
 /* PTX has no 8-bit registers. */
@@ -169,6 +128,23 @@ static void store_if(Emitter *em, Val condition, Val address, Val value) {
     text_append(&assembly.text, "%s%s", i ? ", " : "",
                 add_input(&assembly, in_register(em, extract(em, value, i))));
   text_append(&assembly.text, "};");
+  finish_assembly(&assembly, false, NULL);
+}
+
+static void add_if(Emitter *em, Val condition, Val address, Val words, kiln_type element) {
+  Assembly assembly = begin_assembly(em);
+  int count = lanes_of(words);
+  if (condition)
+    text_append(&assembly.text, "@%s ", add_input(&assembly, condition));
+  text_append(&assembly.text, "red.global.add%s%s.%s%s [%s], %s", element == KILN_F32 ? "" : ".noftz",
+              count == 4   ? ".v4"
+              : count == 2 ? ".v2"
+                           : "",
+              kiln_type_name(element), element == KILN_F32 ? "" : "x2", add_input(&assembly, address),
+              count > 1 ? "{" : "");
+  for (int i = 0; i < count; i++)
+    text_append(&assembly.text, "%s%s", i ? ", " : "", add_input(&assembly, extract(em, words, i)));
+  text_append(&assembly.text, "%s;", count > 1 ? "}" : "");
   finish_assembly(&assembly, false, NULL);
 }
 
@@ -252,12 +228,29 @@ static void cluster_sync(Emitter *em) {
   emit_assembly(em, "barrier.cluster.arrive;\n\tbarrier.cluster.wait;", 0, NULL);
 }
 
-static void tma_store(Emitter *em, Val shared, Val map, int rank, const Val *coordinates) {
+static void send_box(Emitter *em, bool adds, Val shared, Val map, int rank, const Val *coordinates) {
   Assembly assembly = begin_assembly(em);
-  text_append(&assembly.text, "cp.async.bulk.tensor.%dd.global.shared::cta.bulk_group ", rank);
+  text_append(&assembly.text, "cp%s.async.bulk.tensor.%dd.global.shared::cta%s.bulk_group ",
+              adds ? ".reduce" : "", rank, adds ? ".add" : "");
   append_box(&assembly, map, rank, coordinates);
   text_append(&assembly.text, "[%s];\n\tcp.async.bulk.commit_group;", add_input(&assembly, shared));
   finish_assembly(&assembly, false, NULL);
+}
+
+static void tma_store(Emitter *em, Val shared, Val map, int rank, const Val *coordinates) {
+  send_box(em, false, shared, map, rank, coordinates);
+}
+
+static void tma_add(Emitter *em, Val shared, Val map, int rank, const Val *coordinates) {
+  send_box(em, true, shared, map, rank, coordinates);
+}
+
+static Val elect(Emitter *em) {
+  Assembly assembly = begin_assembly(em);
+  text_append(&assembly.text, "elect.sync _|%s, 0xffffffff;", add_output(&assembly, int_type(em, 1)));
+  Val is_elected;
+  finish_assembly(&assembly, false, &is_elected);
+  return is_elected;
 }
 
 static void tma_wait_stores(Emitter *em) {
@@ -321,7 +314,7 @@ void ptx_finish(Emitter *em) {
 
 GpuTarget ptx_target(int capability, GpuCapabilities capabilities) {
   /* These are an H100's. No other NVIDIA GPU has been measured. */
-  GpuRates rates = {.cache_bytes = 40,
+  GpuRates rates = {.cache_bytes = 48,
                     .memory_bytes = 13,
                     .operations = 128,
                     .fma_bytes = 400,
@@ -339,13 +332,15 @@ GpuTarget ptx_target(int capability, GpuCapabilities capabilities) {
       .converts_bf16 = true,
       .adds_f16_atomically = true,
       .adds_bf16_atomically = capability >= 90,
-      .override = own_math,
+      .has_float_pairs = true,
+      .override = ptx_math,
       .begin_kernel = begin_kernel,
       .barrier = barrier,
       .shuffle_xor = shuffle_xor,
       .mma = ptx_mma,
       .load_if = load_if,
       .store_if = store_if,
+      .add_if = add_if,
       .print = print,
       .ldmatrix = ptx_ldmatrix,
       .mbarrier_init = mbarrier_init,
@@ -360,9 +355,13 @@ GpuTarget ptx_target(int capability, GpuCapabilities capabilities) {
       .tma_expect_bytes = tma_expect_bytes,
       .tma_load = tma_load,
       .tma_store = tma_store,
+      .tma_add = tma_add,
+      .elect = elect,
       .tma_wait_stores = tma_wait_stores,
       .wgmma = ptx_wgmma,
       .wgmma_wait = ptx_wgmma_wait,
+      .hold_back = ptx_hold_back,
+      .pin = ptx_pin,
       .named_barrier = named_barrier,
       .tma_multicast = tma_multicast,
       .cluster_arrive = cluster_arrive,

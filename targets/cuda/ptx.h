@@ -43,9 +43,13 @@ void finish_assembly(Assembly *assembly, bool is_pure, Val *results);
 /* One statement with no outputs, whose inputs are $0, $1, ... */
 void emit_assembly(Emitter *em, const char *text, int input_count, const Val *inputs);
 
+Override ptx_math;
+
 extern const MatrixInstruction ptx_matrices[5];
 void ptx_mma(Emitter *em, const MatrixInstruction *instruction, const Val *a, const Val *b, Val *c);
 void ptx_ldmatrix(Emitter *em, Val row, int count, bool transposed, Val *words);
+void ptx_hold_back(Emitter *em);
+void ptx_pin(Emitter *em, Val *values, int count);
 void ptx_wgmma(Emitter *em, const WgmmaBatch *batch);
 void ptx_wgmma_wait(Emitter *em, int pending, Val *accumulators, int count);
 

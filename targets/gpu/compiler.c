@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LAUNCH_CYCLES = 5000 };
+enum { LAUNCH_CYCLES = 4000 };
 
 typedef struct GpuCompiler {
   Compiler base;
@@ -22,8 +22,9 @@ static kiln_status propose(const Compiler *compiler, Function *function, const i
   TRY(gpu_propose(&((const GpuCompiler *)compiler)->gpu.machine, function, slots, found, MAX_PROPOSALS,
                   count));
   for (int i = 0; i < *count; i++)
-    proposals[i] =
-        (Proposal){{{found[i].knobs.warps, found[i].knobs.stages, found[i].knobs.cluster}}, found[i].cycles};
+    proposals[i] = (Proposal){
+        {{found[i].knobs.warps, found[i].knobs.stages, found[i].knobs.cluster, found[i].knobs.blocks}},
+        found[i].cycles};
   return KILN_OK;
 }
 
@@ -36,8 +37,8 @@ typedef struct GpuCompilation {
 static void plan(Function *function, void *context, Remarks *remarks) {
   GpuCompilation *job = context;
   const int32_t *knobs = job->options->knobs.values;
-  job->plan =
-      gpu_plan(function, &job->compiler->gpu.machine, (GpuKnobs){knobs[0], knobs[1], knobs[2]}, remarks);
+  job->plan = gpu_plan(function, &job->compiler->gpu.machine,
+                       (GpuKnobs){knobs[0], knobs[1], knobs[2], knobs[3]}, remarks);
 }
 
 static void print_plan(const void *job, Text *text) {
@@ -91,7 +92,7 @@ kiln_status gpu_compiler_create(GpuTarget gpu, LlvmTarget llvm, Linker *link, Co
                           .wants_pitched = gpu.machine.has.tma,
                           .cores = gpu.machine.multiprocessors,
                           .launch_cost = LAUNCH_CYCLES,
-                          .knob_names = {"gpu.warps", "gpu.stages", "gpu.cluster"},
+                          .knob_names = {"gpu.warps", "gpu.stages", "gpu.cluster", "gpu.blocks"},
                           .propose = propose,
                           .compile = compile,
                           .compile_llvm = compile_llvm,

@@ -1,4 +1,4 @@
-add_library(kernel_suite STATIC catalog.c compare.c data.c main.c programs.c run.c span.c random/case.c
+add_library(kernel_suite STATIC catalog.c compare.c data.c main.c programs.c run.c span.c random/attention.c random/case.c
   random/choices.c random/expressions.c random/memory.c random/operands.c random/statements.c
   random/tiles.c)
 target_link_libraries(kernel_suite PUBLIC test_support)

@@ -91,16 +91,19 @@ kiln_kernel *run_kernel(const Run *run, const Settings *fixed) {
   REQUIRE_OK(kiln_kernel_create(module, NULL, NULL, 0, &kernel));
   Defines defines = {0};
   add_knob(&defines, settings, "grid.split_k", "1");
+  add_knob(&defines, settings, "grid.stream_k", "1");
   if (run_is_on_gpu()) {
     add_knob(&defines, settings, "gpu.warps", "4");
     add_knob(&defines, settings, "gpu.stages", "3");
     add_knob(&defines, settings, "gpu.cluster", "1");
+    add_knob(&defines, settings, "gpu.blocks", "1");
   }
   for (int i = 0; i < settings->count; i++) {
     Span key = settings->items[i].key;
     if (is_among(key, "float int full_precision fast view ulp error fails idles prints past_64k") ||
-        is_among(key, "grid.split_k gpu.warps gpu.stages gpu.cluster") || concerns_parameter(kernel, key) ||
-        run_has_placeholder(run, key) || (!fixed && is_dimension(kernel, key)))
+        is_among(key, "grid.split_k grid.stream_k gpu.warps gpu.stages gpu.cluster gpu.blocks") ||
+        concerns_parameter(kernel, key) || run_has_placeholder(run, key) ||
+        (!fixed && is_dimension(kernel, key)))
       continue;
     REQUIRE(span_count(key, '.') == 1);
     add_define(&defines, key, settings->items[i].value);

@@ -11,7 +11,8 @@ INOUT = ("out c", "inout c")
 def matmul(plan_of):
     def plan(*edits, target="sm_90a", element="bf16", options=(), **defines):
         pins = {"BM": 128, "BN": 128, "BK": 64, "gpu_warps": 8, "gpu_stages": 3, "gpu_cluster": 1}
-        return plan_of("matmul", target, "--float", element, *options, edits=edits, **pins | defines)
+        pins |= {"gpu_blocks": 1} | defines
+        return plan_of("matmul", target, "--float", element, *options, edits=edits, **pins)
 
     return plan
 
@@ -19,7 +20,7 @@ def matmul(plan_of):
 @pytest.fixture
 def attention(plan_of):
     def plan(*edits, **defines):
-        pins = {"D": 128, "BQ": 128, "BK": 128, "gpu_warps": 8, "gpu_stages": 2}
+        pins = {"D": 128, "BQ": 128, "BK": 128, "gpu_warps": 8, "gpu_stages": 2, "gpu_blocks": 1}
         return plan_of("attention", "sm_90a", "--float", "bf16", edits=edits, **pins | defines)
 
     return plan
@@ -28,7 +29,7 @@ def attention(plan_of):
 def test_the_matmul_takes_every_fast_path_of_hopper(matmul):
     plan = matmul()
     assert plan.text.startswith(
-        "kernel matmul for sm_90a: BM=128 BN=128 BK=64 gpu.warps=8 gpu.stages=3 gpu.cluster=1\n"
+        "kernel matmul for sm_90a: BM=128 BN=128 BK=64 gpu.warps=8 gpu.stages=3 gpu.cluster=1 gpu.blocks=1\n"
     )
     assert plan.in_order("384 threads", "persistent, grouped tile order", "warp specialisation")
     assert (
@@ -38,23 +39,24 @@ def test_the_matmul_takes_every_fast_path_of_hopper(matmul):
         "producers: 4 warps, 40 registers", "for", "fill buffer0", "fill buffer1", "consumers: 8 warps"
     )
     assert plan.in_order(
-        "wait_full buffer0",
+        "wait_full pipeline0",
         "= wgmma m64n128k16 buffer0, buffer1",
         "wait_wgmma but the last",
-        "release buffer0, the previous stage",
+        "release pipeline0",
         "tma_store c",
     )
+    assert "pipeline0, for buffer0 buffer1: full after 1 arrival, empty after 8" in plan
     assert "#0: registers j0 j3 j4 j5 j6 i3; lanes j1 j2 i0 i1 i2; warps i4 i5 i6" in plan
     assert "barrier\n" not in plan and "scratch" not in plan
     assert plan.remarks == []
 
 
-def test_attention_ping_pongs_and_keeps_its_probabilities_in_registers(attention):
+def test_attention_runs_ahead_and_keeps_its_probabilities_in_registers(attention):
     plan = attention()
-    assert "warp specialisation, with ping-pong" in plan
-    assert plan.in_order(
-        "buffer0, buffer1 transposed, 0", "pass_turn", "exp2", "take_turn, wgmma m64n128k16 t"
-    )
+    assert "persistent, sorted by length on grid axis 0" in plan
+    scores, values = "buffer0, buffer1 transposed, 0", "wgmma m64n128k16 t"
+    assert plan.in_order(scores, "for", "flushing subnormals", "wait_wgmma", "pack", "has_next")
+    assert plan.in_order("has_next", scores, values, "but the last 1", "else", values, "break")
     assert plan.text.count("by registers and 2 shuffles") == 2
     assert "scratch" not in plan
     assert plan.remarks == []
@@ -79,7 +81,7 @@ def test_clusters_multicast_the_operand_that_neighbours_share(matmul):
 @pytest.mark.parametrize(
     ("edit", "fill", "remark"),
     [
-        ((A, f"float({A} * 2)"), "the producers' registers", "it is computed after it is loaded"),
+        ((A, f"float({A} * b[m +: BM, k +: BK])"), "the producers' registers", "it is computed after it is loaded"),
         ((A, f"{A} else 1"), "the producers' registers", "it reads something other than 0 out of bounds"),
         (
             (A, "a[m +: BM, k + 1 +: BK]"),
@@ -103,7 +105,8 @@ def test_an_edit_of_an_operand_costs_tma(matmul, edit, fill, remark):
     [
         ({"element": "f32"}, "fma dot", "they round f32 operands, which only the fast variant allows"),
         ({"element": "f64", "BM": 64, "BN": 64}, "fma dot", "Kiln has no matrix instruction for f64"),
-        ({"BM": 4}, "fma dot", "the dot is 4x128x64, and they need at least 16x8x16"),
+        ({"BK": 8}, "fma dot", "the dot is 128x128x8 (MxNxK), and they need a K of 16"),
+        ({"BM": 4}, "mma m16n8k16", "no wgmma: the dot has 4 rows"),
         ({"BM": 32}, "mma m16n8k16", "no wgmma: the dot has 32 rows"),
         ({"gpu_warps": 2, "BM": 64}, "mma m16n8k16", "no wgmma: gpu.warps is 2"),
         ({"BN": 8}, "mma m16n8k16", "no wgmma: the rows of B are 16 bytes long"),
@@ -122,14 +125,15 @@ def test_a_dot_says_why_it_has_a_slower_instruction(matmul, settings, method, re
         ((STORE, "c[m +: BM, n + 1 +: BN] = acc"), {}, "the window's start is not known to be aligned"),
         ((STORE, "c[m - 1 +: BM, n +: BN] = acc"), {}, "a subscript may be negative"),
         ((STORE, "c[m +: BM, n +: BN] = acc + c[m +: BM, n +: BN]"), {}, "another access to the tensor"),
-        ((STORE, f"if K > 0 {{ {STORE} }}"), {}, "it is inside a loop or a branch"),
+        ((STORE, f"for i in 0 .. K {{ {STORE} }}"), {}, "it is inside a loop"),
+        ((STORE, "c[0, 0] = sum(sum(atomic_add(c[m +: BM, n +: BN], acc), 0), 0)"), {}, "old values are used"),
         ((STORE, STORE), {"gpu_stages": 7}, "the operands' stages leave too little shared memory"),
     ],
 )
 def test_a_store_says_why_it_is_not_by_tma(matmul, edit, defines, remark):
     plan = matmul(INOUT, edit, **defines)
-    assert "tma_store" not in plan
-    assert plan.has_remark("no TMA store", at="= acc") and plan.has_remark(remark, at="= acc")
+    assert "tma_store" not in plan and "tma_add" not in plan
+    assert plan.has_remark("no TMA store", at="c[") and plan.has_remark(remark, at="c[")
 
 
 @pytest.mark.parametrize(
@@ -144,7 +148,7 @@ def test_knobs_can_turn_pipelining_off(matmul, defines, remark):
 
 def test_a_result_that_the_loop_reads_is_waited_for(matmul):
     plan = matmul((f"{B}, acc)", f"{B}, acc) * 0.5"))
-    assert plan.in_order("= wgmma", "= wait_wgmma", "release buffer0\n") and "but the last" not in plan
+    assert plan.in_order("= wgmma", "= wait_wgmma", "release pipeline0\n") and "but the last" not in plan
     assert plan.has_remark("does not run on into the next iteration: its result is used", at=DOT)
 
 
@@ -154,14 +158,67 @@ def test_a_kernel_that_must_run_once_has_no_clusters(matmul):
     assert plan.has_remark("no clusters, though gpu.cluster is 2", at=DOT)
 
 
-def test_one_warpgroup_cannot_ping_pong(attention):
-    plan = attention(BQ=64, gpu_warps=4)
+def test_two_warpgroups_ping_pong_if_the_scores_cannot_run_ahead(attention):
+    keys_as_values = ("v[b, h, t +: BK, 0 +: D]", "k[b, h, t +: BK, 0 +: D]")
+    plan = attention(keys_as_values)
+    assert plan.in_order("with ping-pong", "transposed, 0", "pass_turn", "exp2", "take_turn", "= wgmma")
+    assert plan.has_remark("not run an iteration ahead: something else reads a stage", at="score = dot(")
+    plan = attention(keys_as_values, BQ=64, gpu_warps=4)
     assert "take_turn" not in plan
     assert plan.has_remark("no ping-pong", at="score = dot(")
 
 
-def test_a_head_of_96_is_padded(attention):
-    assert attention(D=96).has_remark("this bf16[128, 96] is padded to bf16[128, 128]", at="query = ")
+def test_a_head_of_96_is_multiplied_with_no_padding(attention):
+    plan = attention(D=96)
+    assert "wgmma m64n96k16 t" in plan and "tma_store o" in plan
+    assert plan.remarks == []
+
+
+def test_a_tile_192_wide_is_loaded_multiplied_and_stored_with_no_padding(matmul):
+    plan = matmul(BN=192, gpu_cluster=2)
+    assert plan.in_order("3 stages of 24576 bytes", "by TMA multicast", "wgmma m64n192k16", "tma_store c")
+    assert plan.remarks == []
+
+
+def test_padded_rows_are_multiplied(matmul):
+    assert matmul(BM=96).has_remark("96x128x64 dot (MxNxK) takes as long as 128x128x64", at=DOT)
+
+
+def test_a_computed_operand_is_loaded_raw(matmul):
+    plan = matmul((B, f"float({B} * 2)"))
+    assert plan.text.count("filled by TMA\n") == 2
+    assert plan.in_order("= read buffer", "= mul", "= pack", "wgmma m64n128k16 t")
+
+
+def test_a_whole_tile_is_added_by_tma(matmul):
+    plan = matmul(INOUT, (STORE, "atomic_add(c[m +: BM, n +: BN], acc)"))
+    assert "tma_add c" in plan and plan.remarks == []
+
+
+def test_several_blocks_share_a_multiprocessor_if_they_fit(matmul):
+    plan = matmul(BM=64, gpu_warps=4, gpu_blocks=2)
+    assert plan.in_order("2 on a multiprocessor", "40 registers", "216 registers")
+    assert "on a multiprocessor" not in matmul(BN=256, gpu_blocks=2)
+
+
+def test_a_sum_of_attention_is_fused_and_still_runs_ahead(attention):
+    value = "v[b, h, t +: BK, 0 +: D]"
+    plan = attention((f"{value}, acc * shrink[:, None])", f"{value}) + acc * shrink[:, None]"))
+    assert "has_next" in plan and plan.remarks == []
+
+
+def test_weights_that_are_stored_keep_their_subnormals(attention):
+    plan = attention(("    top = new_top", "    top = new_top\n    o[b, h, s +: BQ, 0 +: BK] = p"))
+    assert "flushing" not in plan
+
+
+def test_attentions_backward_pass_groups_its_four_wgmmas_and_stages_its_vectors(plan_of):
+    pins = {"D": 128, "BQ": 64, "BK": 128, "gpu_warps": 8, "gpu_stages": 3, "gpu_blocks": 1}
+    plan = plan_of("attention_backward", "sm_90a", "--float=bf16", "--kernel=keys_and_values", **pins)
+    assert plan.in_order("f32[64], load lse", "filled by TMA", "f32[64], load delta", "filled by TMA")
+    scores, gradients = "wgmma m64n64k16", "wgmma m64n128k16"
+    assert plan.in_order(scores, scores, "pass_turn", "exp2", "take_turn", gradients, gradients)
+    assert "= load" not in plan
 
 
 def test_a_transpose_is_converted_through_shared_memory(plan_of):
@@ -193,4 +250,4 @@ def test_unaligned_rows_cost_vectors(plan_of):
 def test_a_slice_passes_through_shared_memory(plan_of):
     plan = plan_of("softmax", "sm_80", edits=[("max(row, 0)", "max(row[0 +: 64], 0)")], N=4096, gpu_warps=4)
     assert plan.in_order("write_scratch", "= take")
-    assert plan.has_remark("as the operand of any slice", at="e = exp(")
+    assert plan.has_remark("or an uneven slice", at="e = exp(")

@@ -33,7 +33,7 @@ typedef struct Trial {
 static void make_plan(void *context) {
   Trial *trial = context;
   ir_optimize(trial->function);
-  trial->plan = gpu_plan(trial->function, &trial->target.machine, (GpuKnobs){8, 2, 1}, NULL);
+  trial->plan = gpu_plan(trial->function, &trial->target.machine, (GpuKnobs){8, 2, 1, 1}, NULL);
 }
 
 static void verify(void *context) {
@@ -89,10 +89,11 @@ int main(int argc, char **argv) {
       {GPU_STEP_BARRIER, 1, "a barrier follows a write to the scratch"},
       {GPU_STEP_FILL, 1, "each buffer is filled in one place"},
       {GPU_STEP_WAIT_FULL, 1, "a dot reads only full stages"},
-      {GPU_STEP_RELEASE, 1, "each pipelined one is waited for and released"},
+      {GPU_STEP_RELEASE, 0, "each pipeline is waited for and released"},
       {GPU_STEP_WAIT_WGMMA, 0, "a wgmma is waited for before its result is read"},
-      {GPU_STEP_PASS_TURN, 0, "turns are taken and passed alternately"},
-      {GPU_STEP_PASS_TURN, 1, "only consumers without the turn meet at a barrier"},
+      {GPU_STEP_WAIT_EMPTY, 0, "only an empty stage is filled"},
+      {GPU_STEP_TAKE_TURN, 0, "turns are taken and passed alternately"},
+      {GPU_STEP_PASS_TURN, 0, "a block finishes what it starts"},
   };
   Test tests[COUNT_OF(losses)];
   for (int i = 0; i < COUNT_OF(losses); i++)

@@ -63,6 +63,19 @@ static void a_lone_program_is_offered_a_split_that_takes_effect_once(void) {
   release_all();
 }
 
+/* The grid has one program more than a wave, so the candidates that are timed have all three kernels. */
+static void stream_k_splits_only_the_last_wave(void) {
+  kiln_client *client = new_client((kiln_client_options){.tuning = KILN_TUNING_CHECK});
+  int64_t rows = SIDE * (client->device->compiler->cores + 1);
+  kiln_kernel *kernel = kernel_named("deep_matmul", DEFINE("grid.stream_k", 2));
+  kiln_handle *ones = ramp(client, rows * 256, 1, 0), *c = zeros(client, rows * SIDE * sizeof(float));
+#define STREAMED FLOATS(ones, rows, 256), FLOATS(ones, 256, SIDE), FLOATS(c, rows, SIDE)
+  CHECK_OK(LAUNCH(client, kernel, STREAMED));
+  CHECK(holds_ramp(client, c, rows * SIDE, 256, 0));
+  CHECK_CONTAINS(configuration_of(client, kernel, ARGS(STREAMED)), "grid.stream_k=2");
+  release_all();
+}
+
 static void with_no_timing_nothing_is_split(void) {
   DeepMatmul matmul = deep_matmul((kiln_client_options){.tuning = KILN_TUNING_OFF}, NULL);
   CHECK_INT(count_launches(&matmul, 1), 1);
@@ -101,26 +114,27 @@ static void a_graph_owns_its_partial_sums(void) {
 }
 
 static void with_no_room_for_the_partial_sums_the_kernel_runs_whole(void) {
-  kiln_client_options options = {.tuning = KILN_TUNING_OFF, .memory_limit = 2 * sizeof(float[INPUTS])};
-  DeepMatmul matmul = deep_matmul(options, DEFINE("grid.split_k", 1024));
+  kiln_client_options options = {.tuning = KILN_TUNING_OFF,
+                                 .memory_limit = sizeof(float[INPUTS + 64 * RESULTS])};
+  DeepMatmul matmul = deep_matmul(options, DEFINE("grid.split_k", 128));
   CHECK_INT(count_launches(&matmul, 1), 1);
   release_all();
 }
 
 static void the_knob_has_limits(void) {
   kiln_kernel *kernel = NULL;
-  for (int64_t parts = 0; parts <= 1025; parts += 1025)
+  for (int64_t parts = 0; parts <= 129; parts += 129)
     CHECK_FAILS(kiln_kernel_create(kernels(), "deep_matmul", DEFINE("grid.split_k", parts), 1, &kernel),
-                KILN_ERROR_ARGUMENT, "from 1 to 1024");
-  DeepMatmul matmul = deep_matmul((kiln_client_options){0}, DEFINE("grid.split_k", 1024));
-  CHECK_FAILS(LAUNCH(matmul.client, matmul.kernel, FLOATS(matmul.a, 1 << 15, 1), FLOATS(matmul.a, 1, 1),
-                     FLOATS(zeros(matmul.client, 4 << 15), 1 << 15, 1)),
+                KILN_ERROR_ARGUMENT, "from 1 to 128");
+  DeepMatmul matmul = deep_matmul((kiln_client_options){0}, DEFINE("grid.split_k", 128));
+  CHECK_FAILS(LAUNCH(matmul.client, matmul.kernel, FLOATS(zeros(matmul.client, 4 << 18), 1 << 18, 1),
+                     FLOATS(matmul.a, 1, 1), FLOATS(zeros(matmul.client, 4 << 18), 1 << 18, 1)),
               KILN_ERROR_LIMIT, "limit of 1 GiB");
   release_all();
 }
 
 TESTS(split_k_tests, TEST(a_lone_program_is_offered_a_split_that_takes_effect_once),
-      TEST(with_no_timing_nothing_is_split),
+      TEST(stream_k_splits_only_the_last_wave), TEST(with_no_timing_nothing_is_split),
       TEST(a_steady_loop_allocates_nothing_and_another_process_compiles_nothing),
       TEST(a_graph_owns_its_partial_sums), TEST(with_no_room_for_the_partial_sums_the_kernel_runs_whole),
       TEST(the_knob_has_limits));

@@ -122,7 +122,7 @@ static kiln_status execute(void *state, void *code, const kiln_slot *slots) {
                .blocks = {1, 1, 1},
                .cluster_size = (int)max64(plan->persistent_group, 1),
                .lanes = 1 << machine->lane_bits,
-               .registers = machine->registers};
+               .registers = machine->registers / plan->blocks};
   int64_t programs = slots[SLOT_PROGRAMS].i * slots[SLOT_PROGRAMS + 1].i * slots[SLOT_PROGRAMS + 2].i;
   if (programs > INT32_MAX)
     return fail(KILN_ERROR_LIMIT, "the simulator runs fewer than 2^31 programs");

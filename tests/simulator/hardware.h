@@ -156,6 +156,7 @@ void sim_cluster_sync(void);
 void sim_sync_warp(void);
 uint32_t sim_shuffle_xor(uint32_t word, int mask);
 uint32_t sim_first_lane(uint32_t word);
+uint32_t sim_elect(void);
 void sim_setmaxnreg(int count, int more);
 
 /* memory.c */
@@ -196,6 +197,8 @@ char *swizzled(const char *address, int swizzle_bytes);
 
 void sim_access_global(const char *address, int bytes, int alignment);
 void sim_load_if(int condition, const char *address, int bytes);
+void add_elements(kiln_type element, char *sums, const char *terms, int bytes);
+void sim_add_if(int condition, char *address, int bytes, kiln_type element);
 void sim_store_if(int condition, char *address, int bytes);
 void sim_proxy_fence(void);
 
@@ -223,6 +226,7 @@ void sim_tma_expect_bytes(const char *address, int bytes);
 void sim_tma_load(const char *shared, const EncodedMap *map, int rank, const char *address);
 void sim_tma_multicast(const char *shared, const EncodedMap *map, int rank, const char *address);
 void sim_tma_store(const char *shared, const EncodedMap *map, int rank);
+void sim_tma_add(const char *shared, const EncodedMap *map, int rank);
 void sim_tma_wait_stores(void);
 void sim_tma_prefetch_map(const EncodedMap *map);
 

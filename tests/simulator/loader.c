@@ -25,6 +25,8 @@ static const struct {
     HARDWARE(sim_wgmma_begin),      HARDWARE(sim_wgmma_commit),
     HARDWARE(sim_wgmma_wait),       HARDWARE(sim_mma),
     HARDWARE(sim_ldmatrix),         HARDWARE(sim_wgmma),
+    HARDWARE(sim_tma_add),          HARDWARE(sim_elect),
+    HARDWARE(sim_add_if),
 };
 
 enum { MAX_HARDWARE_ARGUMENTS = 16 };
@@ -60,7 +62,23 @@ static void check_access(Emitter *em, Val access) {
     call_hardware(em, "sim_access_global", NULL, 3, args);
 }
 
+/* The back end calls this for arithmetic on bf16, and takes the result from the low bits of a float's register. */
+static float round_to_bf16(float value) {
+  uint32_t bits = (uint32_t)bits_from_double(KILN_BF16, value);
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+static void define_bf16_rounding(Emitter *em) {
+  LLVMTypeRef single = LLVMFloatTypeInContext(em->context);
+  Val function = begin_function(em, "__truncsfbf2", single, 1, &single), value = LLVMGetParam(function, 0);
+  Val callee = LLVMConstIntToPtr(const_i64(em, (intptr_t)round_to_bf16), pointer_type(em, 0));
+  LLVMBuildRet(em->builder,
+               LLVMBuildCall2(em->builder, LLVMGlobalGetValueType(function), callee, &value, 1, ""));
+}
+
 static void connect_to_hardware(Emitter *em) {
+  define_bf16_rounding(em);
   for (Val function = LLVMGetFirstFunction(em->module); function; function = LLVMGetNextFunction(function))
     for (LLVMBasicBlockRef part = LLVMGetFirstBasicBlock(function); part; part = LLVMGetNextBasicBlock(part))
       for (Val at = LLVMGetFirstInstruction(part); at; at = LLVMGetNextInstruction(at))

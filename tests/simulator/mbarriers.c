@@ -24,6 +24,7 @@ typedef struct Copy {
   char *to;
   const char *from;
   int bytes;
+  const TensorMap *adding; /* if it is added to what is there, the map that gives the type */
 } Copy;
 
 typedef struct Transfer {
@@ -165,7 +166,7 @@ static Copy begin_copy(const SimBlock *block, char *to, const char *from, int by
   reserve_piece(block, to, access);
   if (bytes)
     sim_access_global(from, bytes, PIECE_BYTES);
-  return (Copy){to, from, bytes};
+  return (Copy){to, from, bytes, NULL};
 }
 
 void sim_cp_async(char *shared, const char *global, int inside) {
@@ -182,12 +183,12 @@ void sim_cp_async_arrive(const char *address) {
 
 kiln_status encode_map(const TensorMap *form, const kiln_slot *slots, EncodedMap *map) {
   *map = (EncodedMap){.form = form, .address = slots[form->address_slot].address};
-  int swizzle = form->swizzle_bytes;
+  int swizzle = form->swizzle_bytes, row_bytes = form->axes[0].box * form->element_bytes;
   if (form->rank < 1 || form->rank > MAX_MAP_RANK || (uintptr_t)map->address % PIECE_BYTES ||
-      (swizzle != 32 && swizzle != 64 && swizzle != 128) ||
-      form->axes[0].box * form->element_bytes != swizzle)
+      (swizzle != 0 && swizzle != 32 && swizzle != 64 && swizzle != 128) || row_bytes % PIECE_BYTES ||
+      (swizzle && row_bytes != swizzle))
     return fail(KILN_ERROR_DEVICE, "a tensor map cannot have rank %d, the address %p, and rows of %d bytes",
-                form->rank, (const void *)map->address, form->axes[0].box * form->element_bytes);
+                form->rank, (const void *)map->address, row_bytes);
   for (int axis = 0; axis < form->rank; axis++) {
     int slot = form->axes[axis].size_slot, box = form->axes[axis].box;
     int64_t size = slot < 0 ? form->axes[axis].size : slots[slot].i;
@@ -266,7 +267,7 @@ void sim_tma_multicast(const char *shared, const EncodedMap *map, int rank, cons
 }
 
 /* TMA writes whole pieces, even one that crosses the tensor's edge. */
-void sim_tma_store(const char *shared, const EncodedMap *map, int rank) {
+static void store_box(const char *shared, const EncodedMap *map, int rank, const TensorMap *adding) {
   int count = count_pieces(shared, map, rank);
   for (int axis = 0; axis < rank; axis++)
     if ((int32_t)cluster->running->words[axis] < 0)
@@ -278,8 +279,23 @@ void sim_tma_store(const char *shared, const EncodedMap *map, int rank) {
       continue;
     sim_access_global(to, PIECE_BYTES, PIECE_BYTES);
     PUSH(&cluster->arena, cluster->stores,
-         (Copy){(char *)to, arena_copy(&cluster->arena, piece, PIECE_BYTES, 1), PIECE_BYTES});
+         (Copy){(char *)to, arena_copy(&cluster->arena, piece, PIECE_BYTES, 1), PIECE_BYTES, adding});
   }
+}
+
+void sim_tma_store(const char *shared, const EncodedMap *map, int rank) {
+  store_box(shared, map, rank, NULL);
+}
+
+void sim_tma_add(const char *shared, const EncodedMap *map, int rank) {
+  store_box(shared, map, rank, map->form);
+}
+
+static void land_store(const Copy *store) {
+  if (store->adding)
+    add_elements((kiln_type)store->adding->element, store->to, store->from, PIECE_BYTES);
+  else
+    memcpy(store->to, store->from, PIECE_BYTES);
 }
 
 void sim_tma_wait_stores(void) {
@@ -298,5 +314,5 @@ void end_mbarriers(void) {
       fault("the block ends with arrivals left at a named barrier");
   }
   for (int i = 0; i < cluster->stores.count; i++)
-    memcpy(cluster->stores.items[i].to, cluster->stores.items[i].from, PIECE_BYTES);
+    land_store(&cluster->stores.items[i]);
 }

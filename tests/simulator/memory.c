@@ -4,6 +4,7 @@
 #include "tests/simulator/hardware.h"
 
 #include "base/bits.h"
+#include "ir/ops.h"
 
 #include <string.h>
 
@@ -171,6 +172,8 @@ void end_reading(Reading *reading) {
 /* The address's bits from 7 up flip those from 4 up: three of them, two or one. */
 char *swizzled(const char *address, int swizzle_bytes) {
   uintptr_t bits = (uintptr_t)address;
+  if (!swizzle_bytes)
+    return (char *)address;
   return (char *)(bits ^ (bits / SWIZZLE_ROW_BYTES % (uintptr_t)(swizzle_bytes / PIECE_BYTES)) * PIECE_BYTES);
 }
 
@@ -196,4 +199,18 @@ void sim_store_if(int condition, char *address, int bytes) {
     return;
   sim_access_global(address, bytes, bytes);
   memcpy(address, cluster->running->words, (size_t)bytes);
+}
+
+void add_elements(kiln_type element, char *sums, const char *terms, int bytes) {
+  for (int at = 0; at < bytes; at += bytes_of(element)) {
+    Bits both[] = {bits_load(element, sums + at), bits_load(element, terms + at)};
+    bits_store(element, sums + at, op_evaluate(OP_ADD, element, element, both));
+  }
+}
+
+void sim_add_if(int condition, char *address, int bytes, kiln_type element) {
+  if (!condition)
+    return;
+  sim_access_global(address, bytes, bytes);
+  add_elements(element, address, (const char *)cluster->running->words, bytes);
 }

@@ -21,7 +21,8 @@ static kiln_status build_target(Span name, GpuTarget *target) {
       {"wave32", gcn_target(GCN_RDNA3), FAMILY_WMMA, 64},
       {"wave64", gcn_target(GCN_CDNA3), FAMILY_MFMA, 64},
       {"ampere", ptx_target(80, (GpuCapabilities){AMPERE_CAPABILITIES}), FAMILY_MMA, 163},
-      {"hopper", ptx_target(90, (GpuCapabilities){HOPPER_CAPABILITIES}), FAMILY_MMA, 227},
+      {"hopper", ptx_target(90, (GpuCapabilities){HOPPER_CAPABILITIES, .vector_atomics = true}), FAMILY_MMA,
+       227},
   };
   for (int i = 0; i < COUNT_OF(models); i++) {
     if (!span_is(name, models[i].name))
@@ -47,7 +48,8 @@ static kiln_status remove_capability(GpuTarget *target, Span name) {
   } else if (span_is(name, "tma")) {
     has->tma = has->clusters = false;
     target->tma_load = target->tma_multicast = NULL;
-    target->tma_store = NULL;
+    target->tma_store = target->tma_add = NULL;
+    target->elect = NULL;
   } else if (span_is(name, "wgmma")) {
     has->wgmma = false;
     target->wgmma = NULL;

@@ -82,6 +82,11 @@ static void store_if(Emitter *em, Val condition, Val address, Val value) {
   CALL(em, sim_store_if, flag(em, condition), address, size_of(em, value));
 }
 
+static void add_if(Emitter *em, Val condition, Val address, Val words, kiln_type element) {
+  put_words(em, 0, &words, 1);
+  CALL(em, sim_add_if, flag(em, condition), address, size_of(em, words), const_i32(em, element));
+}
+
 /* One of `parts` instructions that each take a share of the operands' words. */
 static void multiply_part(Emitter *em, Family family, const MatrixInstruction *instruction, int part,
                           int parts, const Val *a, const Val *b, Val *c) {
@@ -197,6 +202,15 @@ static void tma_store(Emitter *em, Val shared, Val map, int rank, const Val *coo
   CALL(em, sim_tma_store, shared, map, const_i32(em, rank));
 }
 
+static void tma_add(Emitter *em, Val shared, Val map, int rank, const Val *coordinates) {
+  put_words(em, 0, coordinates, rank);
+  CALL(em, sim_tma_add, shared, map, const_i32(em, rank));
+}
+
+static Val elect(Emitter *em) {
+  return resize(em, call_hardware(em, "sim_elect", int_type(em, 32), 0, NULL), 1);
+}
+
 static void tma_wait_stores(Emitter *em) {
   call_hardware(em, "sim_tma_wait_stores", NULL, 0, NULL);
 }
@@ -226,6 +240,7 @@ GpuTarget imitate_target(const GpuTarget *real, Family family) {
   return (GpuTarget){.machine = real->machine,
                      .global_space = GLOBAL_SPACE,
                      .atomic_scope = "",
+                     .has_float_pairs = real->has_float_pairs,
                      .begin_kernel = begin_kernel,
                      .barrier = barrier,
                      .shuffle_xor = shuffle_xor,
@@ -234,6 +249,7 @@ GpuTarget imitate_target(const GpuTarget *real, Family family) {
                                                     : emit_wmma,
                      .load_if = real->load_if ? load_if : NULL,
                      .store_if = real->store_if ? store_if : NULL,
+                     .add_if = add_if,
                      .print = print,
                      .ldmatrix = ldmatrix,
                      .mbarrier_init = mbarrier_init,
@@ -248,6 +264,8 @@ GpuTarget imitate_target(const GpuTarget *real, Family family) {
                      .tma_expect_bytes = tma_expect_bytes,
                      .tma_load = tma_load,
                      .tma_store = tma_store,
+                     .tma_add = tma_add,
+                     .elect = elect,
                      .tma_wait_stores = tma_wait_stores,
                      .wgmma = wgmma,
                      .wgmma_wait = wgmma_wait,

@@ -126,6 +126,11 @@ uint32_t sim_shuffle_xor(uint32_t word, int mask) {
   return words[1];
 }
 
+uint32_t sim_elect(void) {
+  meet_warp(SITE, "elect");
+  return cluster->running->id % cluster->grid->lanes == 0;
+}
+
 uint32_t sim_first_lane(uint32_t word) {
   uint32_t *words = cluster->running->words;
   words[0] = word;

@@ -19,11 +19,12 @@ typedef struct Frame {
 static void choose_character(Generator *g, bool is_for_cpu) {
   static const int any[] = {1,  2,  3,  4,  5,  7,  8,  8,  12,  15,  16,
                             16, 17, 24, 32, 32, 33, 48, 64, 100, 128, 256};
-  static const int for_products[] = {8, 16, 16, 16, 24, 32, 32, 32, 32, 48, 64, 64, 64, 64, 128, 13};
+  static const int for_products[] = {8, 16, 16, 16, 24, 32, 32, 32, 32, 48, 64, 64, 64, 64, 96, 128, 13};
   static const int roomy[] = {1, 6, 14, 16, 31, 32, 40, 56, 64, 72, 96, 128, 130, 192, 256, 512, 1000};
   g->is_roomy = one_in(g, 6) && is_for_cpu;
   g->accumulates = one_in(g, 4);
-  g->has_products = g->accumulates || one_in(g, g->is_roomy ? 3 : 4);
+  g->attends = !g->accumulates && one_in(g, 7);
+  g->has_products = g->accumulates || g->attends || one_in(g, g->is_roomy ? 3 : 4);
   g->is_aligned = g->has_products ? !one_in(g, 4) : one_in(g, 3);
   g->warps = g->has_products ? AMONG(g, int, 1, 2, 4, 4, 4, 8) : AMONG(g, int, 1, 2, 4, 4, 8);
   g->grid[0] = between(g, 1, 3);
@@ -94,7 +95,10 @@ static void add_run(Generator *g, Frame *frame) {
   if (g->has_products && one_in(g, 4))
     (void)fprintf(frame->settings, " gpu.cluster=2");
   if (one_in(g, 2))
-    (void)fprintf(frame->settings, " grid.split_k=%d", between(g, 2, 5));
+    (void)fprintf(frame->settings, one_in(g, 3) ? " grid.stream_k=%d" : " grid.split_k=%d",
+                  g->grid[0] + 1 + s % 3);
+  if (g->has_products && one_in(g, 3))
+    (void)fprintf(frame->settings, " gpu.blocks=%d", between(g, 2, 4));
   if (frame->generic)
     (void)fprintf(frame->settings, " float=%s", kiln_type_name(frame->generic));
 }

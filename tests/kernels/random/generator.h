@@ -76,6 +76,7 @@ typedef struct Generator {
   kiln_type favourite;        /* and mostly one type */
   bool has_products, is_aligned;
   bool accumulates; /* It starts with a loop that only adds up dots and sums. */
+  bool attends;     /* It starts with a loop in which one dot feeds another. */
   bool is_roomy;    /* its tiles need not fit a GPU */
 
   Tensor tensors[MAX_TENSORS]; /* named t<index> */
@@ -170,6 +171,11 @@ void put_moving_window(Generator *g, Kind kind, int axis, Sweep sweep);
 
 /* The same, or else one that is scaled, masked, unpacked or gathered. Small floats stay within 64. */
 void put_operand(Generator *g, Kind kind, int axis, Sweep sweep);
+
+/* attention.c */
+
+/* The kernel's first statements, which declare two variables. */
+void put_attention(Generator *g);
 
 /* statements.c */
 

@@ -364,7 +364,10 @@ static void put_statements(Generator *g, int count) {
 void put_body(Generator *g) {
   g->indent = 1;
   put(g, "{\n  p = pid(1) * %d + pid(0)\n  ", g->grid[0]);
-  if (g->accumulates && put_accumulation(g)) {
+  if (g->attends) {
+    put_attention(g);
+    put_statements(g, between(g, 0, 1));
+  } else if (g->accumulates && put_accumulation(g)) {
     put_statements(g, between(g, 0, 2));
   } else {
     put_declaration(g, any_kind(g));

@@ -16,6 +16,10 @@ CUDA_CONSTANTS(X)
 
 _Static_assert(sizeof(CUresult) == sizeof(unsigned), "enums");
 _Static_assert(sizeof(CUtensorMap) == 128, "a tensor map");
+_Static_assert(sizeof(CUlaunchAttribute) == 72 && offsetof(CUlaunchAttribute, value) == 8,
+               "a launch's attribute");
+_Static_assert(offsetof(CUlaunchConfig, hStream) == 32 && offsetof(CUlaunchConfig, numAttrs) == 48,
+               "a launch");
 _Static_assert(_Generic((CUdevice)0, int: 1), "a device");
 _Static_assert(_Generic((CUdeviceptr)0, unsigned long long: 1), "an address");
 

@@ -533,7 +533,10 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, uint
                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
                                 CUtensorMapFloatOOBfill fill) {
   CALL(WORK);
-  uint64_t bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT64 ? 8 : 1U << type;
+  uint64_t bytes = type <= CU_TENSOR_MAP_DATA_TYPE_UINT32    ? 1U << type
+                   : type == CU_TENSOR_MAP_DATA_TYPE_UINT64  ? 8
+                   : type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32 ? 4
+                                                             : 2;
   uint64_t span = sizes[0] * bytes;
   INSIST((uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 && rank - 1 < 5);
   INSIST(!interleave && !fill && promotion <= 3 && box[0] * bytes % 16 == 0 &&
@@ -562,6 +565,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     memcpy(&launch.parameters[i], parameters[i], (size_t)module->parameter_bytes[i]);
   mock_driver.launches[mock_driver.launch_count++ % MOCK_LOGGED_LAUNCHES] = launch;
   return enqueue(stream, (Task){.module = module, .launch = launch});
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                          void **extra) {
+  return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
+                        config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream,
+                        parameters, extra);
 }
 
 /* Streams, events and graphs */

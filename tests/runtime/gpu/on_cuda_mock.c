@@ -24,11 +24,12 @@ static void a_plan_may_have_persistent_blocks_and_tensor_maps(void) {
   static const char ptx[] =
       ".entry planned(.param .u64 a, .param .u64 b, .param .u64 c, .param .u64 d, .param .u64 e, "
       ".param .u64 f, .param .u64 g, .param .u64 h, .param .u64 i, .param .align 64 .b8 map[128])";
-  LaunchPlan plan = {.threads = 128,
-                     .shared_bytes = 200000,
-                     .persistent_group = 8,
-                     .tensor_map_count = 1,
-                     .tensor_maps = {{7, 2, 3, 128, {{6, 0, 0, 64}, {-1, 5, 8, 4}, {-1, 1, 0, 1}}}}};
+  LaunchPlan plan = {
+      .threads = 128,
+      .shared_bytes = 200000,
+      .persistent_group = 8,
+      .tensor_map_count = 1,
+      .tensor_maps = {{7, 2, 3, 128, KILN_BF16, {{6, 0, 0, 64}, {-1, 5, 8, 4}, {-1, 1, 0, 1}}}}};
   kiln_code code = {
       .format = KILN_FORMAT_PTX, .bytes = ptx, .entry = "planned", .slot_count = 9, .reserved = &plan};
   kiln_client *client = new_gpu_client();
