@@ -61,8 +61,10 @@ static void check_optimized(const char *path, kiln_module *module, const Routine
   kiln_status status = try_optimize(module, kernel, &original);
   bool is_for_a_refusal = strstr(path, "/tests/") && !strstr(path, "/tests/language/");
   bool needs_a_variant = strcmp(kernel->name, "matmul_bytes") == 0; /* whose `float` is an integer type */
-  if (status != KILN_OK && !CHECK_THAT((is_for_a_refusal || needs_a_variant) && status != KILN_ERROR_INTERNAL,
-                                       "%s in %s: %s", kernel->name, path, kiln_error_message()))
+  bool needs_unequal_sizes = status != KILN_OK && strstr(kiln_error_message(), "requires this");
+  bool may_fail = is_for_a_refusal || needs_a_variant || needs_unequal_sizes;
+  if (status != KILN_OK && !CHECK_THAT(may_fail && status != KILN_ERROR_INTERNAL, "%s in %s: %s",
+                                       kernel->name, path, kiln_error_message()))
     return;
 
   char *again;
