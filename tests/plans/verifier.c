@@ -6,13 +6,16 @@
 
 #include <string.h>
 
-/* Two dots make it ping-pong, and the sum down the columns crosses warps, through the scratch. */
+/* With two dots the first runs ahead, and a third makes the loop ping-pong instead. The sum down the columns
+ * crosses warps, through the scratch. */
 static const char source[] =
-    "kernel chain(q: bf16[128, 64], k: bf16[N, 64], v: bf16[N, 64], out y: f32[64]) grid 1 {\n"
+    "kernel chain(q: bf16[128, 64], k: bf16[N, 64], v: bf16[N, 64], out y: f32[64])\n"
+    "  tune DOTS = [2, 3] grid 1 {\n"
     "  query = q[0 +: 128, 0 +: 64]\n"
     "  acc = full(f32[128, 64], 0)\n"
     "  for n in 0 .. N step 64 {\n"
     "    score = dot(query, transpose(k[n +: 64, 0 +: 64]))\n"
+    "    if DOTS == 3 { score *= dot(query, transpose(v[n +: 64, 0 +: 64])) }\n"
     "    acc = dot(bf16(exp2(score)), v[n +: 64, 0 +: 64], acc)\n"
     "  }\n"
     "  y[0 +: 64] = sum(acc, 0)\n"
@@ -70,7 +73,8 @@ static void a_lost_step_is_found(void) {
   Trial trial = {.target = ptx_target(90, (GpuCapabilities){HOPPER_CAPABILITIES})};
   trial.target.machine.shared_bytes = 227 << 10;
   trial.target.machine.multiprocessors = 132;
-  Binding binding = {.specialization = &dense, .dimensions = (int64_t[]){-1}};
+  int has_third_dot = loss->kind == GPU_STEP_TAKE_TURN || loss->kind == GPU_STEP_PASS_TURN;
+  Binding binding = {.specialization = &dense, .dimensions = (int64_t[]){-1}, .choices = &has_third_dot};
   REQUIRE_OK(ir_elaborate(module->kernels.items[0], &binding, &trial.function));
   REQUIRE_OK(arena_run(trial.function->arena, make_plan, &trial));
 
@@ -92,8 +96,8 @@ int main(int argc, char **argv) {
       {GPU_STEP_RELEASE, 0, "each pipeline is waited for and released"},
       {GPU_STEP_WAIT_WGMMA, 0, "a wgmma is waited for before its result is read"},
       {GPU_STEP_WAIT_EMPTY, 0, "only an empty stage is filled"},
-      {GPU_STEP_TAKE_TURN, 0, "turns are taken and passed alternately"},
-      {GPU_STEP_PASS_TURN, 0, "a block finishes what it starts"},
+      {GPU_STEP_PASS_TURN, 0, "turns are taken and passed alternately"},
+      {GPU_STEP_TAKE_TURN, 1, "a block finishes what it starts"},
   };
   Test tests[COUNT_OF(losses)];
   for (int i = 0; i < COUNT_OF(losses); i++)
