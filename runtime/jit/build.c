@@ -4,11 +4,13 @@
 #include "ir/elaborate.h"
 #include "runtime/dispatch_cache.h"
 #include "runtime/jit/flatten.h"
+#include "runtime/jit/job.h"
 #include "runtime/jit/splitting.h"
 #include "runtime/profile.h"
 
 #include <errno.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -222,37 +224,72 @@ static kiln_status executable_get(const Dispatch *dispatch, const CompileRequest
   return status;
 }
 
-static kiln_status get_other_kernel(const Dispatch *dispatch, const CompileRequest *request,
-                                    const Candidate *candidate, SplitKernel kernel, Executable **executable) {
-  Candidate other;
-  TRY(find_other_kernel(request, candidate, kernel, &other, &(double){0}));
-  return executable_get(dispatch, request, &other, executable);
+/* The kernels of a split candidate are built at once, so that it is ready as soon as any other. */
+typedef struct SplitBuild {
+  const Dispatch *dispatch;
+  const CompileRequest *request;
+  const Candidate *candidate;
+  int count;
+  atomic_int next;
+  Executable *executables[SPLIT_KERNEL_COUNT];
+  Failure failures[SPLIT_KERNEL_COUNT];
+} SplitBuild;
+
+static kiln_status build_split_kernel(SplitBuild *split, SplitKernel kernel) {
+  Candidate candidate = *split->candidate;
+  if (kernel != KERNEL_OF_PARTS)
+    TRY(find_other_kernel(split->request, split->candidate, kernel, &candidate, &(double){0}));
+  return executable_get(split->dispatch, split->request, &candidate, &split->executables[kernel]);
+}
+
+static void *build_split_kernels(void *context) {
+  SplitBuild *split = context;
+  for (int kernel = split->next++; kernel < split->count; kernel = split->next++) {
+    failure_keep(&split->failures[kernel], build_split_kernel(split, (SplitKernel)kernel));
+    if (split->failures[kernel].status != KILN_OK)
+      break;
+  }
+  return NULL;
+}
+
+static kiln_status build_and_add_steps(SplitBuild *split, Configuration *configuration) {
+  Executable *const *executables = split->executables;
+  TRY(run_on_threads(split->count, build_split_kernels, split));
+  for (int kernel = 0; kernel < split->count; kernel++)
+    TRY(failure_take(&split->failures[kernel]));
+  if (split->candidate->is_stream)
+    TRY(configuration_add_step(configuration, executables[KERNEL_OF_FULL_WAVES], NULL));
+  return configure_split(&split->dispatch->kernel->signature, executables[KERNEL_OF_PARTS],
+                         executables[KERNEL_OF_FINISH], configuration);
 }
 
 static kiln_status configure_with_finish(const Dispatch *dispatch, const CompileRequest *request,
-                                         const Candidate *candidate, Executable *parts,
-                                         Configuration *configuration) {
-  Executable *other = NULL;
-  if (candidate->is_stream) {
-    TRY(get_other_kernel(dispatch, request, candidate, KERNEL_OF_FULL_WAVES, &other));
-    kiln_status status = configuration_add_step(configuration, other, NULL);
-    executable_release(other);
-    TRY(status);
-  }
-  TRY(get_other_kernel(dispatch, request, candidate, KERNEL_OF_FINISH, &other));
-  kiln_status status = configure_split(&dispatch->kernel->signature, parts, other, configuration);
-  executable_release(other);
+                                         const Candidate *candidate, Configuration *configuration) {
+  SplitBuild split = {.dispatch = dispatch,
+                      .request = request,
+                      .candidate = candidate,
+                      .count = candidate->is_stream ? SPLIT_KERNEL_COUNT : KERNEL_OF_FULL_WAVES};
+  kiln_status status = build_and_add_steps(&split, configuration);
+  for (int kernel = 0; kernel < split.count; kernel++)
+    if (split.executables[kernel])
+      executable_release(split.executables[kernel]);
+  return status;
+}
+
+static kiln_status configure_whole(const Dispatch *dispatch, const CompileRequest *request,
+                                   const Candidate *candidate, Configuration *configuration) {
+  Executable *executable = NULL;
+  TRY(executable_get(dispatch, request, candidate, &executable));
+  kiln_status status = configuration_add_step(configuration, executable, NULL);
+  executable_release(executable);
   return status;
 }
 
 kiln_status candidate_configure(const Dispatch *dispatch, const CompileRequest *request,
                                 const Candidate *candidate, Configuration *configuration) {
-  Executable *executable = NULL;
-  TRY(executable_get(dispatch, request, candidate, &executable));
   kiln_status status = candidate->parts > 1
-                           ? configure_with_finish(dispatch, request, candidate, executable, configuration)
-                           : configuration_add_step(configuration, executable, NULL);
-  executable_release(executable);
+                           ? configure_with_finish(dispatch, request, candidate, configuration)
+                           : configure_whole(dispatch, request, candidate, configuration);
   if (status != KILN_OK)
     configuration_clear(configuration);
   return status;

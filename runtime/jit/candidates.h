@@ -25,7 +25,12 @@ static inline const char *request_symbol(const CompileRequest *request) {
 }
 
 /* The kernels of a split candidate. Only stream-K has the last. */
-typedef enum SplitKernel { KERNEL_OF_PARTS, KERNEL_OF_FINISH, KERNEL_OF_FULL_WAVES } SplitKernel;
+typedef enum SplitKernel {
+  KERNEL_OF_PARTS,
+  KERNEL_OF_FINISH,
+  KERNEL_OF_FULL_WAVES,
+  SPLIT_KERNEL_COUNT
+} SplitKernel;
 
 /* Plain data with no padding. */
 typedef struct Candidate {
