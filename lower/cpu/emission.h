@@ -243,6 +243,10 @@ Val locate_row(CpuEmitter *cpu, const Op *op, Val row, Val length, Val *is_insid
 
 void lower_store(CpuEmitter *cpu, const Op *op);
 
+/* For a direct store: does some of its rows now, and tells it how many columns it need not do later. */
+void store_rows(CpuEmitter *cpu, const Op *op, Interval rows);
+void note_done_columns(CpuEmitter *cpu, const Op *store, Val columns);
+
 /* atomics.c */
 
 void lower_atomic(CpuEmitter *cpu, const Op *op);

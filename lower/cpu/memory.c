@@ -228,15 +228,37 @@ static void leave_out_done_columns(CpuEmitter *cpu, Val variable, Box *box) {
   set_variable(em, variable, const_i64(em, 0));
 }
 
+void note_done_columns(CpuEmitter *cpu, const Op *store, Val columns) {
+  Val *done = &cpu->ops[store->id].done_columns;
+  *done = new_program_variable(cpu, KILN_I64);
+  set_variable(cpu->em, *done, columns);
+}
+
+static void store_point(CpuEmitter *cpu, const Op *op, const Point *point) {
+  Val value = splat(cpu->em, evaluate(cpu, access_value(op, 0), point), point->lanes);
+  Address address = locate(cpu, op, point, true);
+  store_at(cpu, op, point, &address, value);
+}
+
+void store_rows(CpuEmitter *cpu, const Op *op, Interval rows) {
+  Emitter *em = cpu->em;
+  const Op *dot = set_source_op(em, op);
+  Box inside = box_in_bounds(cpu, op);
+  inside.axes[0] = (Interval){signed_max(em, inside.axes[0].start, rows.start),
+                              signed_min(em, inside.axes[0].end, rows.end)};
+  Nest nest =
+      begin_nest(cpu, op->type, (NestShape){1, wide_lanes(cpu->machine, op->type.shape[1])}, inside.axes);
+  store_point(cpu, op, &nest.point);
+  end_nest(cpu, &nest);
+  set_source_op(em, dot);
+}
+
 void lower_store(CpuEmitter *cpu, const Op *op) {
   Box inside = box_in_bounds(cpu, op);
   if (cpu->ops[op->id].done_columns)
     leave_out_done_columns(cpu, cpu->ops[op->id].done_columns, &inside);
   Nest nest = begin_nest(cpu, op->type, plan_of(cpu, op)->nest, inside.axes);
-  const Point *point = &nest.point;
-  prefetch_at(cpu, op, point);
-  Val value = splat(cpu->em, evaluate(cpu, access_value(op, 0), point), point->lanes);
-  Address address = locate(cpu, op, point, true);
-  store_at(cpu, op, point, &address, value);
+  prefetch_at(cpu, op, &nest.point);
+  store_point(cpu, op, &nest.point);
   end_nest(cpu, &nest);
 }

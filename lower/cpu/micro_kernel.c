@@ -45,9 +45,7 @@ static void find_direct_columns(RowBlocks *blocks) {
   locate_row(cpu, plan->direct_store, last_row, columns, &has_bottom);
   Val is_direct = both(em, is_last_iteration(cpu, dot->op->block->owner), both(em, has_top, has_bottom));
   blocks->direct_columns = choose(em, is_direct, columns, zero);
-  Val *done = &cpu->ops[plan->direct_store->id].done_columns;
-  *done = new_program_variable(cpu, KILN_I64);
-  set_variable(em, *done, blocks->direct_columns);
+  note_done_columns(cpu, plan->direct_store, blocks->direct_columns);
 }
 
 static Destination find_destination(const RowBlocks *blocks, Val column) {
@@ -340,7 +338,11 @@ void multiply_blocked(const CpuDot *dot) {
   for (int side = 0; side < 2; side++)
     blocks.ahead[side] = look_ahead(cpu, &dot->plan->operands[side]);
   blocks.output = look_ahead(cpu, &plan->output);
-  if (plan->direct_store)
+  Val runs_epilogue = plan->has_epilogue ? is_last_iteration(cpu, dot->op->block->owner) : NULL;
+  if (runs_epilogue)
+    note_done_columns(cpu, plan->direct_store,
+                      choose(em, runs_epilogue, const_i64(em, dot->plan->columns), const_i64(em, 0)));
+  else if (plan->direct_store)
     find_direct_columns(&blocks);
   if (uses_matrix_unit(dot) && dot->fill)
     start_in_result(dot, const_i64(em, dot->plan->rows));
@@ -362,6 +364,11 @@ void multiply_blocked(const CpuDot *dot) {
     multiply_rows(&blocks, height - 1);
   }
   end_if(em, branch);
+  if (runs_epilogue) {
+    Branch is_last = begin_if(em, runs_epilogue);
+    store_rows(cpu, plan->direct_store, (Interval){blocks.row, binary(em, LLVMAdd, blocks.row, rows)});
+    end_if(em, is_last);
+  }
   end_loop(em, loop);
   if (uses_matrix_unit(dot))
     cpu->target->matrix_unit->end(em);

@@ -1,4 +1,4 @@
-/* Each dot's methods: where its operands come from, where its results go, and what it can skip. */
+/* Each dot's methods: where its operands come from, and what it can skip. */
 #include "plan/cpu/planner.h"
 
 #include "base/bits.h"
@@ -10,11 +10,6 @@ enum {
   MAX_TAGGED_OPS = 64,
   MAX_CACHE_ENTRIES = 256,
 };
-
-static bool has_contiguous_rows(const CpuPlanner *p, const Op *op) {
-  return (op->code == OP_LOAD || op->code == OP_STORE) && contiguous_axis(p->function, op) == 1 &&
-         op->type.shape[1] > 1;
-}
 
 /* The most rows for which the transposed problem pays if A must be transposed instead: where a loop carries the result, and
  * where each result must be turned round. */
@@ -148,52 +143,6 @@ static int find_inner_axis(const Analysis *analysis, const Block *block) {
 
 int choose_inner_axis(const Function *function, const Analysis *analysis) {
   return (int)max64(find_inner_axis(analysis, &function->body), 0);
-}
-
-/* The result */
-
-/* Why a dot that its loop yields cannot write to the store's tensor itself, in the last iteration; or
- * NULL. */
-static const char *direct_store_obstacle(const CpuPlanner *p, const Op *dot, const Op *loop,
-                                         const Op *store) {
-  const Op *value = access_value(store, 0);
-  int columns = dot->type.shape[1];
-  if (value->code != OP_RESULT || value->owner != loop ||
-      loop_body(loop)->yields.items[value->position] != dot)
-    return "the result is cast or changed before it is stored";
-  if (store->block != loop->block)
-    return "it is in a branch or a loop of its own";
-  if (!has_contiguous_rows(p, store) || store->access.gather_rank ||
-      columns % vector_lanes(p->machine, columns))
-    return "its rows are not contiguous whole vectors";
-  for (int axis = 0; axis < store->access.rank; axis++)
-    if (!is_known_at(p, access_index(store, axis), dot) || !is_known_at(p, access_limit(store, axis), dot))
-      return "its subscripts are computed after the loop";
-  for (const Op *op = loop->next; op != store; op = op->next)
-    if (is_access(op->code) || is_flow(op))
-      return "another access, a branch or a loop comes between the dot's loop and it";
-  uint64_t touched = p->plan->analysis.effects.reads | ir_effects(p->function, loop).writes;
-  return touched >> access_facts(p->function, store)->group & 1
-             ? "the kernel has another access to the tensor"
-             : NULL;
-}
-
-static bool is_yielded(const CpuPlanner *p, const Op *op) {
-  const ValueFacts *facts = facts_of(&p->plan->analysis, op);
-  return facts->uses.count && facts->uses.items[facts->uses.count - 1].is_yield;
-}
-
-static void plan_direct_store(CpuPlanner *p, const Op *op, BlockedDot *blocked) {
-  const Op *loop = op->block->owner, *store = p->final_stores[op->id].store;
-  if (!loop || loop->code != OP_FOR || !is_yielded(p, op) || !store)
-    return;
-  const char *obstacle = direct_store_obstacle(p, op, loop, store);
-  if (obstacle) {
-    remark(p->remarks, store, "no direct store from the micro-kernel: %s", obstacle);
-    return;
-  }
-  blocked->direct_store = store;
-  op_plan(p->plan, store)->may_be_direct = true;
 }
 
 /* The methods */

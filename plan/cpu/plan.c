@@ -47,6 +47,7 @@ const CpuPlan *cpu_plan(Function *function, const CpuMachine *machine, Remarks *
   hoist_invariants(function);
   merge_common(function);
   remove_dead(function);
+  hoist_epilogue_operands(function);
   move_reductions(function);
   NextLoads next_loads = find_next_loads(function);
   ir_verify(function, "the rewrites for a CPU");

@@ -188,6 +188,10 @@ typedef struct BlockedDot {
   /* If not NULL, the last iteration writes each whole panel of results to this store's tensor, and the store
    * only does the rest. */
   const Op *direct_store;
+
+  /* The store changes the results first. So they go to their buffer after all, and the store's nest runs on each
+   * block of rows as soon as it is done, while it is in the nearest cache. */
+  bool has_epilogue;
   Footprint output; /* of the store that the results end in */
 } BlockedDot;
 

@@ -66,6 +66,11 @@ static inline int contiguous_axis(const Function *function, const Op *access) {
   return unit < 0 ? -1 : access->access.window_axis[unit];
 }
 
+static inline bool has_contiguous_rows(const CpuPlanner *p, const Op *op) {
+  return (op->code == OP_LOAD || op->code == OP_STORE) && contiguous_axis(p->function, op) == 1 &&
+         op->type.shape[1] > 1;
+}
+
 /* scratch.c */
 
 /* As many lanes as read one cache line of such elements, within wide_lanes. */
@@ -193,6 +198,12 @@ void plan_atomic(CpuPlanner *p, const Op *op);
 /* Called before the loop's blocks are planned, and after. */
 CpuLoopPlan *begin_loop_plan(CpuPlanner *p, const Op *loop);
 void end_loop_plan(CpuPlanner *p, const Op *loop, CpuLoopPlan *plan);
+
+/* direct_stores.c */
+
+/* Moves the scalars and vectors that follow a loop of dots, and do not depend on it, to before it. */
+void hoist_epilogue_operands(Function *function);
+void plan_direct_store(CpuPlanner *p, const Op *dot, BlockedDot *blocked);
 
 /* dots.c */
 

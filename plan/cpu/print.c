@@ -96,7 +96,9 @@ static void print_blocked(CpuPrinter *p, const Op *op, const BlockedDot *blocked
   if (!blocked->direct_store)
     return;
   begin_line(p, op, 1);
-  PUT(p, "direct store to %s in the last iteration\n", tensor_name(p->plan->function, blocked->direct_store));
+  PUT(p, "direct store to %s in the last iteration%s\n",
+      tensor_name(p->plan->function, blocked->direct_store),
+      blocked->has_epilogue ? ", with its epilogue after each block of rows" : "");
 }
 
 static void print_dot(CpuPrinter *p, const Op *op, const CpuDotPlan *dot) {

@@ -110,6 +110,12 @@ def test_k_blocking_survives_counted_steps_masks_scales_and_chains(matmul, edits
     assert plan.text.count("of depth 256 by K blocking") == plan.source.count("dot(")
 
 
+def test_a_direct_store_takes_an_epilogue_with_a_bias(matmul):
+    plan = matmul((STORE, "c[m +: BM, n +: BN] = maximum(acc + b[0, n +: BN][None, :], 0)"))
+    assert plan.in_order("{load b}, 32 lanes", "for, carrying", "with its epilogue after each block of rows")
+    assert plan.remarks == []
+
+
 @pytest.mark.parametrize(
     ("edits", "lost", "remark", "at"),
     [
@@ -133,7 +139,12 @@ def test_k_blocking_survives_counted_steps_masks_scales_and_chains(matmul, edits
             "B comes from a tensor that the kernel writes",
             DOT,
         ),
-        ([(STORE, "c[m +: BM, n +: BN] = maximum(acc, 0)")], "direct store to", "cast or changed", "maximum"),
+        (
+            [("  for k", "  top = 0.0\n  for k"), ("  }", "    top += 1\n  }"), (STORE, f"{STORE} - top")],
+            "direct store to",
+            "its epilogue is long, or needs more",
+            "- top",
+        ),
         ([(STORE, f"if K > 0 {{ {STORE} }}")], "direct store to", "it is in a branch", "if K > 0"),
     ],
 )
