@@ -163,11 +163,19 @@ static double overlapped(double a, double b) {
   return cbrt(a * a * a + b * b * b);
 }
 
+/* With an odd number of programs on the clusters' axis, one block of the last does nothing of use. */
+static double count_blocks(const Proposer *p, const GpuPlan *plan) {
+  int64_t along = p->slots && plan->cluster_axis >= 0 ? p->slots[SLOT_PROGRAMS + plan->cluster_axis] : 0;
+  return along % 2 ? p->work.programs / (double)along * (double)(along + 1) : p->work.programs;
+}
+
 /* A multiprocessor is limited by its busiest unit, or else by how long each block takes with none to share it. */
-static double launch_cycles(const Workload *work, const GpuPlan *plan, const Traits *traits, GpuKnobs knobs) {
+static double launch_cycles(const Proposer *p, const GpuPlan *plan, const Traits *traits, GpuKnobs knobs) {
+  const Workload *work = &p->work;
   const GpuMachine *machine = plan->machine;
   const GpuRates *rates = &machine->rates;
-  double in_turn = ceil(work->programs / machine->multiprocessors), at_once = fmin(knobs.blocks, in_turn);
+  double in_turn = ceil(count_blocks(p, plan) / machine->multiprocessors),
+         at_once = fmin(knobs.blocks, in_turn);
   double warpgroups = fmax(1, thread_count(plan->consumers.group) >> WARPGROUP_BITS);
   double other = work->arithmetic / rates->operations * traits->copies;
   double loading = work->accessed_bytes * traits->load_factor / rates->cache_bytes;
@@ -193,7 +201,7 @@ static void propose_plan(Proposer *p, const GpuPlan *plan, const Traits *traits,
   bool fits = stages > 0 && has_registers_for(plan, blocks);
   if (fits || blocks == 1)
     propose(p, knobs,
-            (fits ? 1 : misfit_factor + dot_registers(plan)) * launch_cycles(&p->work, plan, traits, knobs));
+            (fits ? 1 : misfit_factor + dot_registers(plan)) * launch_cycles(p, plan, traits, knobs));
 }
 
 /* A TMA store is worth more than one more stage. */
@@ -211,8 +219,7 @@ static void propose_pipelined(Proposer *p, const GpuPlan *plan) {
   }
 }
 
-/* Clusters start slowly, so they need a long launch. With an odd number of programs on their axis, one block of the
- * last does nothing of use. */
+/* Clusters start slowly, so they need a long launch, and few idle blocks. */
 static bool suits_clusters(const Proposer *p, int axis) {
   enum { LONG_PROGRAM_BYTES = 512 << 10, MANY_PROGRAMS = 16 };
   int64_t count = p->slots ? p->slots[SLOT_PROGRAMS + axis] : 2;
