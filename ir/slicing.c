@@ -108,6 +108,14 @@ static Op *keep(Cursor *at, Op *op, void *context) {
   return op;
 }
 
+static void remove_stores(Op *first, const Op *end) {
+  for (Op *op = first, *next; op != end; op = next) {
+    next = op->next;
+    if (op->code == OP_STORE)
+      ir_unlink(op);
+  }
+}
+
 void slice_programs(Function *function, int most) {
   Block *body = &function->body;
   Slicer s = {{function, body, NULL, function->kernel->location}, count_ways(function, most), NULL, NULL};
@@ -119,16 +127,13 @@ void slice_programs(Function *function, int most) {
   for (Op *op = body->first; op != s.number; op = op->next)
     is_sliced = is_sliced && (op->code != OP_STORE || slice_access(&s, op, sliced_axis(op->type, s.ways), 0));
 
-  /* Either the new stores go, or the old ones. */
-  for (Op *op = is_sliced ? body->first : s.number, *next; op && op != (is_sliced ? s.number : NULL);
-       op = next) {
-    next = op->next;
-    if (op->code == OP_STORE)
-      ir_unlink(op);
-  }
+  /* Either the old stores go, or the new ones. */
   if (is_sliced) {
+    remove_stores(body->first, s.number);
     s.number->replacement = repeat_programs(function, s.ways);
     ir_rewrite(function, keep, NULL);
+  } else {
+    remove_stores(s.number, NULL);
   }
   remove_dead(function);
 }

@@ -181,9 +181,11 @@ static void plan_instructions(DotPlan *dot) {
       dot->instruction ? dot->instruction->k : (int)min64(a.shape[1], VECTOR_BYTES / bytes_of(a.element));
   dot->depth = unpadded[2] ? (int)round_up(unpadded[2], dot->k_step) : a.shape[1];
   dot->width = dot->op->type.shape[1];
-  if (!dot->instruction)
+  if (!dot->instruction) {
     dot->k_unrolled = (int)min64(lowest_bit((Index)dot->depth),
                                  max64(dot->k_step, UNROLLED_MULTIPLY_ADDS / register_count(&dot->result)));
+    return;
+  }
   if (dot->method != DOT_BY_WGMMA)
     return;
   const Fragment *c = &dot->instruction->c;

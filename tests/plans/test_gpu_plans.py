@@ -81,7 +81,11 @@ def test_clusters_multicast_the_operand_that_neighbours_share(matmul):
 @pytest.mark.parametrize(
     ("edit", "fill", "remark"),
     [
-        ((A, f"float({A} * b[m +: BM, k +: BK])"), "the producers' registers", "it is computed after it is loaded"),
+        (
+            (A, f"float({A} * b[m +: BM, k +: BK])"),
+            "the producers' registers",
+            "it is computed after it is loaded",
+        ),
         ((A, f"{A} else 1"), "the producers' registers", "it reads something other than 0 out of bounds"),
         (
             (A, "a[m +: BM, k + 1 +: BK]"),
@@ -126,7 +130,11 @@ def test_a_dot_says_why_it_has_a_slower_instruction(matmul, settings, method, re
         ((STORE, "c[m - 1 +: BM, n +: BN] = acc"), {}, "a subscript may be negative"),
         ((STORE, "c[m +: BM, n +: BN] = acc + c[m +: BM, n +: BN]"), {}, "another access to the tensor"),
         ((STORE, f"for i in 0 .. K {{ {STORE} }}"), {}, "it is inside a loop"),
-        ((STORE, "c[0, 0] = sum(sum(atomic_add(c[m +: BM, n +: BN], acc), 0), 0)"), {}, "old values are used"),
+        (
+            (STORE, "c[0, 0] = sum(sum(atomic_add(c[m +: BM, n +: BN], acc), 0), 0)"),
+            {},
+            "old values are used",
+        ),
         ((STORE, STORE), {"gpu_stages": 7}, "the operands' stages leave too little shared memory"),
     ],
 )
