@@ -24,11 +24,17 @@ static bool is_number(Op *value, double number) {
   return scalar->code == OP_CONSTANT && bits_to_double(scalar->type.element, scalar->bits) == number;
 }
 
+/* An axis's position among those longer than 1. It is -1 for the axis -1. */
+static int rank_among_long_axes(Type type, int axis) {
+  int longer_before = axis < 0 ? -1 : 0;
+  for (int i = 0; i < axis; i++)
+    longer_before += type.shape[i] > 1;
+  return longer_before;
+}
+
 /* The axis of a view's result that an axis of its operand becomes. */
 static int axis_in_view(const Op *view, int axis) {
-  int longer_before = 0;
-  for (int i = 0; i < axis; i++)
-    longer_before += arg(view, 0)->type.shape[i] > 1;
+  int longer_before = rank_among_long_axes(arg(view, 0)->type, axis);
   for (int i = 0; axis >= 0 && view->code != OP_BROADCAST && i < view->type.rank; i++)
     if (view->code == OP_PERMUTE ? view->axes[i] == axis : view->type.shape[i] > 1 && longer_before-- == 0)
       return i;
@@ -90,6 +96,36 @@ static SoftmaxValue classify_exponential(const Classifier *c, const Op *op) {
   return as(value.role == SOFTMAX_DROP ? SOFTMAX_SHRINK : SOFTMAX_TERM, value);
 }
 
+/* Whether `value` is a maximum of the scores, over all but their `axis`. It varies along its own long axis number
+ * `varying`, or not at all for -1. Of a `maximum`, only a few levels are searched. */
+static bool is_maximum_of(const Op *value, int varying, const Op *scores, int axis, int levels) {
+  if (value == scores)
+    return varying == rank_among_long_axes(scores->type, axis);
+  if (value->code == OP_MAXIMUM)
+    return levels > 0 && (is_maximum_of(arg(value, 0), varying, scores, axis, levels - 1) ||
+                          is_maximum_of(arg(value, 1), varying, scores, axis, levels - 1));
+  if (value->code == OP_RESHAPE && same_but_unit_axes(value->type, arg(value, 0)->type))
+    return is_maximum_of(arg(value, 0), varying, scores, axis, levels);
+  const Op *reduce = value->code == OP_RESULT ? value->owner : NULL;
+  if (!reduce || reduce->code != OP_REDUCE || ir_plain_combiner(reduce) != OP_MAXIMUM)
+    return false;
+  Type reduced = arg(reduce, 0)->type;
+  varying += reduced.shape[reduce->axis] > 1 && rank_among_long_axes(reduced, reduce->axis) <= varying;
+  return is_maximum_of(arg(reduce, 0), varying, scores, axis, levels);
+}
+
+static SoftmaxValue classify_difference(const Classifier *c, const Op *op) {
+  enum { SEARCHED_LEVELS = 5 };
+  SoftmaxValue a = operand(c, op, 0), b = operand(c, op, 1);
+  if (b.role == SOFTMAX_NEW_TOP && a.role == SOFTMAX_OLD_TOP && a.axis == b.axis)
+    return as(SOFTMAX_DROP, b);
+  if (b.role != SOFTMAX_NEW_TOP || a.role != SOFTMAX_UNRELATED)
+    return other;
+  c->softmax->bounds_scores &=
+      is_maximum_of(c->new_top, b.axis < 0 ? -1 : 0, arg(op, 0), b.axis, SEARCHED_LEVELS);
+  return as(SOFTMAX_SHIFTED, b);
+}
+
 /* For an op that has a related operand. */
 static SoftmaxValue classify(const Classifier *c, const Op *op) {
   SoftmaxValue a = operand(c, op, 0), b = operand(c, op, 1);
@@ -104,10 +140,7 @@ static SoftmaxValue classify(const Classifier *c, const Op *op) {
     return op == c->new_top && !(a.role && b.role) ? as(SOFTMAX_NEW_TOP, a.role ? a : b) : other;
   case OP_EQ:
     return a.role == SOFTMAX_NEW_TOP && is_number(arg(op, 1), -INFINITY) ? as(SOFTMAX_IS_EMPTY, a) : other;
-  case OP_SUB:
-    if (b.role == SOFTMAX_NEW_TOP && a.role == SOFTMAX_OLD_TOP && a.axis == b.axis)
-      return as(SOFTMAX_DROP, b);
-    return b.role == SOFTMAX_NEW_TOP && a.role == SOFTMAX_UNRELATED ? as(SOFTMAX_SHIFTED, b) : other;
+  case OP_SUB: return classify_difference(c, op);
   case OP_EXP:
   case OP_EXP2: return classify_exponential(c, op);
   case OP_CAST: return a.role == SOFTMAX_TERM && is_float(op->type.element) ? a : other;
@@ -173,7 +206,7 @@ const OnlineSoftmax *find_online_softmax(const Function *function, const Analysi
   const OpList *yields = &loop_body(loop)->yields;
   Classifier c = {NEW(function->arena, OnlineSoftmax),
                   NEW_ARRAY(function->arena, SoftmaxValue, function->op_count), yields->items[top]};
-  *c.softmax = (OnlineSoftmax){top, OP_COUNT, c.values};
+  *c.softmax = (OnlineSoftmax){top, OP_COUNT, c.values, .bounds_scores = true};
   bool is_one = true;
   for (int i = 0; i < yields->count; i++) {
     c.values[loop_carried(loop, i)->id] =

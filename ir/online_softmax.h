@@ -38,6 +38,10 @@ typedef struct OnlineSoftmax {
   int top;                    /* the maximum's position among the carried values; all the others are sums */
   Opcode exponential;         /* EXP or EXP2 */
   const SoftmaxValue *values; /* by op id */
+
+  /* Each iteration's maximum takes in all that it is subtracted from. Otherwise a weight may only be finite thanks
+   * to an earlier iteration, and the loop cannot be split. */
+  bool bounds_scores;
 } OnlineSoftmax;
 
 /* A maximum that is kept from going below this gives the same weights, but for 0 in place of NaN. */

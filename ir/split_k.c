@@ -13,10 +13,15 @@ enum { ADDED_HEADER_OPS = 64, MAX_MOVED_OPS = 32, MAX_PARTIAL_BYTES = 1 << 30 };
 
 /* Finding the loop */
 
+static bool is_bounded_softmax(const Function *function, const Analysis *analysis, const Op *loop) {
+  const OnlineSoftmax *softmax = find_online_softmax(function, analysis, loop);
+  return softmax && softmax->bounds_scores;
+}
+
 /* The first in the kernel's own block that only accumulates or is an online softmax, or NULL. */
 static Op *find_loop(const Function *function, const Analysis *analysis) {
   FOR_EACH_OP (op, &function->body)
-    if (op->code == OP_FOR && (only_accumulates(analysis, op) || find_online_softmax(function, analysis, op)))
+    if (op->code == OP_FOR && (only_accumulates(analysis, op) || is_bounded_softmax(function, analysis, op)))
       return op;
   return NULL;
 }
@@ -45,7 +50,7 @@ const char *split_k_obstacle(Function *function) {
   Analysis analysis = ir_analyze(function);
   const Op *loop = find_loop(function, &analysis);
   if (!loop)
-    return "no outermost loop only accumulates dots and sums, or is an online softmax";
+    return "no outermost loop only accumulates dots and sums, or is an online softmax that takes the maximum of its very scores";
   if (analysis.effects.prints || function->assertions.count)
     return "the kernel prints or asserts";
   return loop_obstacle(function, loop);

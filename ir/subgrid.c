@@ -100,13 +100,15 @@ void keep_waves(Function *function, Waves kept, int cores) {
   Op *starts[3], *sizes[3], **counts = function->header->body.yields.items;
   copy_counts(&at, function->header, whole.counts);
   find_cut(&at, whole.counts, kept, cores, starts, sizes);
+  /* The minimum and the maximums change nothing, but tell the range analysis. */
   for (int axis = 0; axis < 3; axis++) {
     whole.pids[axis] = grid_value(&at, OP_PID, axis);
-    if (kept == LAST_WAVE) /* The minimum changes nothing, but tells the range analysis. */
+    if (kept == LAST_WAVE)
       whole.pids[axis] =
           ir_binary(&at, OP_MINIMUM, ir_binary(&at, OP_ADD, whole.pids[axis], starts[axis]),
                     ir_binary(&at, OP_MAXIMUM, ir_binary(&at, OP_SUB, whole.counts[axis], ir_index(&at, 1)),
                               ir_index(&at, 0)));
+    whole.counts[axis] = ir_binary(&at, OP_MAXIMUM, whole.counts[axis], ir_index(&at, 1));
   }
   ir_rewrite(function, use_whole_grid, &whole);
   find_cut(&header, counts, kept, cores, starts, sizes);

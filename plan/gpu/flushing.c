@@ -21,10 +21,10 @@ static bool has_largest_score(const OnlineSoftmax *softmax, const Op *loop, cons
            *top = loop_body(loop)->yields.items[softmax->top];
   const Op *largest = arg(top, arg(top, 0) == loop_carried(loop, softmax->top));
   largest = largest->code == OP_RESHAPE ? arg(largest, 0) : largest;
-  return start->code == OP_CONSTANT && bits_to_double(start->type.element, start->bits) == -INFINITY &&
-         largest->code == OP_RESULT && largest->owner->code == OP_REDUCE &&
-         ir_plain_combiner(largest->owner) == OP_MAXIMUM && arg(weights, 0)->code == OP_SUB &&
-         arg(largest->owner, 0) == arg(arg(weights, 0), 0);
+  return softmax->bounds_scores && start->code == OP_CONSTANT &&
+         bits_to_double(start->type.element, start->bits) == -INFINITY && largest->code == OP_RESULT &&
+         largest->owner->code == OP_REDUCE && ir_plain_combiner(largest->owner) == OP_MAXIMUM &&
+         arg(weights, 0)->code == OP_SUB && arg(largest->owner, 0) == arg(arg(weights, 0), 0);
 }
 
 static bool only_adds_to_total(const Analysis *analysis, const OnlineSoftmax *softmax, const Op *sum) {

@@ -214,8 +214,8 @@ static kiln_status add_split(const CompileRequest *request, Candidate candidate,
   return status;
 }
 
-/* `slots` is NULL unless the launch's grid is known. A split that nobody asked for is dropped if it is past a
- * limit. */
+/* `slots` is NULL unless the launch's grid is known. A split that nobody asked for is dropped if it cannot be
+ * made. */
 static kiln_status add_whole_and_split(const CompileRequest *request, Candidate whole, Function *function,
                                        const int64_t *slots, int64_t *steps, CandidateList *list) {
   Candidate split = whole;
@@ -228,7 +228,7 @@ static kiln_status add_whole_and_split(const CompileRequest *request, Candidate 
   whole.parts = split.parts > 0;
   TRY(add_proposals(request, whole, function, request->kernel->is_untimed ? NULL : slots, 0, list));
   kiln_status status = split.parts ? add_split(request, split, steps, list) : KILN_OK;
-  return status == KILN_ERROR_LIMIT ? KILN_OK : status;
+  return status == KILN_ERROR_LIMIT || status == KILN_ERROR_ARGUMENT ? KILN_OK : status;
 }
 
 static kiln_status add_combination(const CompileRequest *request, const Candidate *candidate, int64_t *steps,
