@@ -35,32 +35,36 @@ static void keep_yields(FinalStore *stores, const Op *flow) {
   }
 }
 
-static void keep_whole(FinalStore *stores, OpList values) {
+/* Sets of ranks are bits. No op that leads to a final store changes the rank, so the ranks are independent. */
+static void keep_whole(FinalStore *stores, OpList values, unsigned ranks) {
   for (int i = 0; i < values.count; i++)
-    keep(stores, values.items[i], none);
+    if (ranks >> values.items[i]->type.rank & 1)
+      keep(stores, values.items[i], none);
 }
 
-/* Everything that the block uses, wherever it is defined. */
-static void keep_all(FinalStore *stores, const Block *block) {
-  keep_whole(stores, block->yields);
+/* Everything of those ranks that the block uses, wherever it is defined. */
+static void keep_all(FinalStore *stores, const Block *block, unsigned ranks) {
+  keep_whole(stores, block->yields, ranks);
   FOR_EACH_OP (op, block) {
-    keep_whole(stores, op->args);
+    keep_whole(stores, op->args, ranks);
     for (int i = 0; is_flow(op) && i < 2 && op->blocks[i]; i++)
-      keep_all(stores, op->blocks[i]);
+      keep_all(stores, op->blocks[i], ranks);
   }
 }
 
-/* If a carried tile has uses besides becoming the next one, the whole loop is left as it is. */
+/* If a carried tile has uses besides becoming the next one, all of the loop's tiles of its rank are kept whole. */
 static void keep_flow(FinalStore *stores, const Op *flow) {
   keep_yields(stores, flow);
-  bool is_confined = true;
+  unsigned whole_ranks = 0;
   for (int i = 0; is_loop(flow) && i < flow->results.count; i++)
-    is_confined &= flow->results.items[i]->type.rank != 2 ||
-                   same_store(stores[loop_carried(flow, i)->id], stores[flow->results.items[i]->id]);
-  for (int i = 0; !is_confined && i < 2 && flow->blocks[i]; i++)
-    keep_all(stores, flow->blocks[i]);
-  for (int i = 0; is_loop(flow) && i < flow->results.count; i++)
-    keep(stores, loop_initial(flow, i), is_confined ? stores[flow->results.items[i]->id] : none);
+    if (!same_store(stores[loop_carried(flow, i)->id], stores[flow->results.items[i]->id]))
+      whole_ranks |= 1U << flow->results.items[i]->type.rank;
+  for (int i = 0; whole_ranks && i < 2 && flow->blocks[i]; i++)
+    keep_all(stores, flow->blocks[i], whole_ranks);
+  for (int i = 0; is_loop(flow) && i < flow->results.count; i++) {
+    const Op *result = flow->results.items[i];
+    keep(stores, loop_initial(flow, i), whole_ranks >> result->type.rank & 1 ? none : stores[result->id]);
+  }
 }
 
 static void visit_block(FinalStore *stores, const Block *block) {
