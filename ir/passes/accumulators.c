@@ -5,6 +5,8 @@
 #include "ir/accumulation.h"
 #include "ir/online_softmax.h"
 
+#include <string.h>
+
 static bool is_bare_dot(const Op *op) {
   return op->code == OP_DOT && ir_is_zero(arg(op, 2));
 }
@@ -23,6 +25,7 @@ static void fuse(const Analysis *analysis, Arena *arena, Op *sum, Op *accumulato
     return;
   sum->code = OP_DOT;
   sum->location = term->location;
+  memcpy(sum->unpadded, term->unpadded, sizeof sum->unpadded);
   sum->args =
       (OpList){arena_copy(arena, (Op *[]){arg(term, 0), arg(term, 1), accumulator}, 3, sizeof(Op *)), 3, 3};
 }
