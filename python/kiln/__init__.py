@@ -8,16 +8,21 @@ kernels.matmul(a, b, c, BM=128)
 
 # ruff: noqa: F403
 from . import _interpreter, _kiln  # noqa: F401
+from ._attention import *
 from ._backend import *
 from ._compiled import *
 from ._creation import *
 from ._dtypes import *
 from ._elementwise import *
 from ._errors import *
+from ._indexing import *
 from ._kernels import *
 from ._layers import *
 from ._manipulation import *
+from ._matmul import *
 from ._memory import *
+from ._normalization import *
+from ._ordering import *
 from ._profiler import *
 from ._quantization import *
 from ._spatial import *

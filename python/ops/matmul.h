@@ -1,0 +1,3 @@
+/* Rows of python/ops.h. */
+// clang-format off
+BINARY(matmul)
