@@ -177,6 +177,7 @@ def main() -> int:
     )
     add_suite("--workloads", const=workloads.WORKLOADS, help="take the rows from the suite of workloads")
     add_suite("--held-out", const=workloads.HELD_OUT, help="take the rows from the held-out suite")
+    add_suite("--ops", const=workloads.OPS, help="take the rows from the suite of tensor ops")
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda:N")
     parser.add_argument("--build", type=Path, default=results.ROOT / "build")
     parser.add_argument("--timeout", type=int, default=120, help="seconds after which a row is given up")

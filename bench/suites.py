@@ -47,6 +47,7 @@ CPU_SUITES = {
     "random-avx2": Suite("kiln-bench", RANDOM_MATMULS, AVX2),
     "workloads": Suite("frameworks.py", ["--workloads"]),
     "held-out": Suite("frameworks.py", ["--held-out"]),
+    "ops": Suite("frameworks.py", ["--ops"]),
     "frameworks": Suite("frameworks.py", ALL_BUT_MATMULS),
     "gpt2": Suite("gpt2.py"),
 }
@@ -59,6 +60,7 @@ GPU_SUITES = {
     "random": Suite("kiln-bench", RANDOM_MATMULS),
     "workloads": Suite("frameworks.py", ["--workloads"]),
     "held-out": Suite("frameworks.py", ["--held-out"]),
+    "ops": Suite("frameworks.py", ["--ops"]),
     "frameworks": Suite("frameworks.py"),
     "gpt2": Suite("gpt2.py"),
 }

@@ -173,6 +173,7 @@ TABLES: dict[str, Callable[[Machine], Grid]] = {
     "frameworks": lambda machine: speed_grid(machine.rows("frameworks", f"{COMPUTE_BOUND}|{MEMORY_BOUND}")),
     "workloads": lambda machine: workloads_table(machine, "workloads"),
     "held-out": lambda machine: workloads_table(machine, "held-out"),
+    "ops": lambda machine: workloads_table(machine, "ops"),
     "random": random_table,
     "threads": threads_table,
     "first-launch": first_launch_table,

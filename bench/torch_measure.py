@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_operations import FORMULAS, make_operation
 from torch_problem import Data, Peers, Problem, Run, load_kernels
-from workloads import HELD_OUT, held_out_problems, problems
+from workloads import attention_problems, held_out_problems, op_problems, problems
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
@@ -25,9 +25,8 @@ def make_problem(name: str, device: str) -> Problem:
     torch.manual_seed(0)
     if operation in FORMULAS:
         return make_operation(operation, data, sizes)
-    make: Callable[..., Problem] = getattr(
-        held_out_problems if operation in HELD_OUT else problems, operation
-    )
+    modules = problems, held_out_problems, op_problems, attention_problems
+    make: Callable[..., Problem] = next(vars(each)[operation] for each in modules if operation in vars(each))
     return make(data, *sizes)
 
 
@@ -45,7 +44,8 @@ def check(problem: Problem, run: Run) -> float:
     result = run()
     synchronize(problem)
     seconds = time.perf_counter() - start
-    problem.verify(*(problem.outputs if result is None else [result] if torch.is_tensor(result) else result))
+    results = problem.outputs if result is None else [result] if torch.is_tensor(result) else result
+    problem.verify(*(each if torch.is_tensor(each) else torch.from_dlpack(each) for each in results))
     return seconds
 
 

@@ -14,7 +14,7 @@ import kiln
 
 KERNELS = Path(__file__).resolve().parent.parent / "examples" / "kernels"
 
-Result: TypeAlias = Tensor | Sequence[Tensor]
+Result: TypeAlias = Tensor | Sequence[Tensor] | Sequence[kiln.Tensor]
 
 Run = Callable[[], Result | None]
 """Returns its result, or None if that is in the problem's outputs."""
@@ -35,7 +35,7 @@ class Problem:
     """0 where memory is the bound."""
     initial: float = torch.nan
     """What the outputs hold before a run that is verified."""
-    launch: Callable[..., None] | None = None
+    launch: Callable[..., Result | None] | None = None
     """Takes the arguments, and replaces the launch of the operation's one kernel."""
 
     @property
@@ -61,6 +61,26 @@ class Data:
 
     def empty(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.empty(shape, dtype=dtype or self.dtype, device=self.device)
+
+
+def op_problem(
+    op: Callable[..., kiln.Tensor | Sequence[kiln.Tensor]],
+    inputs: list[Tensor],
+    verify: Callable[..., None],
+    peers: Peers,
+    flops: float = 0,
+) -> Problem:
+    """Kiln's side is a tensor op. Like its peers, it allocates its results in each run."""
+    operands = [kiln.from_dlpack(each, assume_unchanged=True) for each in inputs]
+
+    def run(*_: object) -> Sequence[kiln.Tensor]:
+        result = op(*operands)
+        results = [result] if isinstance(result, kiln.Tensor) else result
+        kiln.evaluate(*results)
+        return results
+
+    outputs = [torch.from_dlpack(each, copy=True) for each in run()]  # These only give the results' bytes.
+    return Problem(inputs, outputs, verify, peers, flops=flops, initial=0, launch=run)
 
 
 def load_kernels(operation: str) -> list[kiln.Kernel]:

@@ -54,6 +54,38 @@ HELD_OUT = {
 }
 
 
+def convolutions(*layers: str) -> Workload:
+    return Workload(
+        "NxCxSIZExFILTERSxTAPSxSTRIDExGROUPS",
+        [f"4x{each}" for each in layers],
+        [f"64x{each}" for each in layers],
+    )
+
+
+LAYERS = "64x56x64x3x1x1", "3x224x64x7x2x1", "256x56x64x1x1x1", "144x56x144x3x1x144"
+
+# Tensor ops, whose problems are in op_problems.py and attention_problems.py.
+OPS = {
+    "conv_nchw": convolutions(*LAYERS),
+    "conv_nhwc": convolutions(*LAYERS),
+    "conv_input_grad_nchw": convolutions("128x28x128x3x1x1"),
+    "conv_input_grad_nhwc": convolutions("128x28x128x3x1x1"),
+    "conv_weight_grad_nchw": convolutions("128x28x128x3x1x1"),
+    "conv_weight_grad_nhwc": convolutions("128x28x128x3x1x1"),
+    "max_pool_nchw": Workload("NxCxSIZE", ["4x64x112"], ["64x64x112"]),
+    "max_pool_nhwc": Workload("NxCxSIZE", ["4x64x112"], ["64x64x112"]),
+    "bilinear_nchw": Workload("NxCxSIZE", ["4x64x56"], ["64x64x56"]),
+    "bilinear_nhwc": Workload("NxCxSIZE", ["4x64x56"], ["64x64x56"]),
+    "channel_variance": Workload("NxCxSIZE", ["4x256x56"], ["64x256x56"]),
+    "sort": Workload("ROWSxLENGTH", [f"1x{2**20}", "1024x1024"], [f"1x{2**24}", "16384x1024"]),
+    "argsort": Workload("ROWSxLENGTH", [f"1x{2**20}", "1024x1024"], [f"1x{2**24}", "16384x1024"], "f32"),
+    "cumulative_sum": Workload("ROWSxLENGTH", [f"1x{2**22}"], [f"1x{2**25}"], "f32"),
+    "nonzero": Workload("N", [f"{2**22}"], [f"{2**25}"]),
+    "attention_of_one_token": Workload("BxHxKV_HEADSxKEYSxD", ["1x32x8x4096x128"], ["1x32x8x32768x128"]),
+    "attention_with_padding": Workload("BxHxSxD", ["4x12x512x64"], ["64x12x512x64"]),
+}
+
+
 def row_name(operation: str, workload: Workload, sizes: str, device: str) -> str:
     return f"{operation} {'f32' if device == 'cpu' else workload.gpu_type} {sizes}"
 
