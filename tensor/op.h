@@ -252,6 +252,13 @@ typedef struct Algorithm {
 kiln_tensor *op_choose(OpCall *op, const char *name, Tensors key, const Algorithm *algorithms, int count,
                        const void *context);
 
+typedef kiln_tensor *Derive(OpCall *op, kiln_tensor *x, const void *options);
+
+/* Gives derive(op, x, options), such as a weight in the order that a kernel wants. If x is in memory that
+ * nobody can write, the result is computed once and kept for as long as x is, so it must depend on nothing
+ * but x and the `size` bytes of the options, which may have no padding. */
+kiln_tensor *op_memoized(OpCall *op, kiln_tensor *x, Derive *derive, const void *options, size_t size);
+
 /* Evaluates x now. For ops whose result's shape depends on data, kiln_to_host works within an op too. */
 bool op_evaluate_now(OpCall *op, kiln_tensor *x);
 

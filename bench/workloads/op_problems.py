@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 import kiln
-from torch_problem import Data, Problem, close_to, op_problem, widen
+from torch_problem import Data, Peers, Problem, close_to, op_problem, widen
 
 
 def equal_to(*references: Tensor) -> Callable[..., None]:
@@ -24,7 +25,7 @@ def convolution(order: torch.memory_format, wanted: str, data: Data, *sizes: int
     batch, channels, size, filters, taps, stride, groups = sizes
     x = data.normal(batch, channels, size, size).contiguous(memory_format=order)
     weight = data.normal(filters, channels // groups, taps, taps).contiguous(memory_format=order)
-    options = {"stride": stride, "padding": taps // 2, "groups": groups}
+    options: dict[str, Any] = {"stride": stride, "padding": taps // 2, "groups": groups}
     grad = torch.randn_like(functional.conv2d(x, weight, **options))
     flops = 2 * grad.numel() * weight[0].numel() if groups < channels else 0
 
@@ -33,13 +34,11 @@ def convolution(order: torch.memory_format, wanted: str, data: Data, *sizes: int
             return functional.conv2d(x, weight, **options)
         mask = [wanted == "input", wanted == "weight", False]
         geometry = [stride] * 2, [taps // 2] * 2, [1, 1], False, [0, 0], groups
-        gradient: Tensor = torch.ops.aten.convolution_backward(grad, x, weight, None, *geometry, mask)[
-            mask[1]
-        ]
-        return gradient
+        gradients: list[Tensor] = torch.ops.aten.convolution_backward(grad, x, weight, None, *geometry, mask)
+        return gradients[mask.index(True)]
 
     verify = close_to(peer(widen(grad), widen(x), widen(weight)))
-    peers = {"PyTorch": [partial(peer, grad, x, weight)]}
+    peers: Peers = {"PyTorch": [partial(peer, grad, x, weight)]}
     if wanted == "result":
         return op_problem(partial(kiln.conv2d, **options), [x, weight], verify, peers, flops)
     backward = kiln.conv_backward_input if wanted == "input" else kiln.conv_backward_weight
@@ -61,9 +60,8 @@ def same_call(op: Callable[..., kiln.Tensor], peer: Callable[..., Tensor], x: Te
 def on_images(name: str, order: torch.memory_format, data: Data, *sizes: int, **options: object) -> Problem:
     batch, channels, size = sizes
     x = data.normal(batch, channels, size, size).contiguous(memory_format=order)
-    return same_call(
-        partial(getattr(kiln, name), **options), partial(getattr(functional, name), **options), x
-    )
+    op, peer = (partial(getattr(library, name), **options) for library in (kiln, functional))
+    return same_call(op, peer, x)
 
 
 _max_pool = partial(on_images, "max_pool2d", kernel_size=3, stride=2, padding=1)

@@ -174,6 +174,7 @@ static void free_dead(Sweep *sweep) {
     drop_edges(sweep, node);
     if (node->taint)
       taint_drop(node);
+    memos_drop(sweep->backend, &node->memos);
     free(node->scheme);
     if (has_deleter(node)) {
       node->older = sweep->backend->foreign;

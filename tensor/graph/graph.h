@@ -8,6 +8,7 @@
 #ifndef KILN_TENSOR_GRAPH_GRAPH_H
 #define KILN_TENSOR_GRAPH_GRAPH_H
 
+#include "base/hash.h"
 #include "ir/source/source.h"
 #include "tensor/op.h"
 
@@ -57,6 +58,13 @@ typedef struct ValueRange {
   bool is_tight; /* Both bounds are among the elements. */
   Bits least, greatest;
 } ValueRange;
+
+/* What op_memoized has derived from a node in memory. It holds the derived node. */
+typedef struct Memo {
+  Hash key;
+  Edge derived;
+  struct Memo *next; /* It was used less recently. */
+} Memo;
 
 typedef struct KernelArg {
   Edge edge;
@@ -108,6 +116,7 @@ struct GraphNode {
   Sharing sharing;
   ValueRange range;
   struct Taint *taint;
+  Memo *memos;
   Literal constant;
   const Routine *function; /* NULL for a cast or a copy. */
   Fusibility fusibility;
@@ -210,6 +219,9 @@ GraphNode *node_copy_of(kiln_backend *backend, const Edge *edge, kiln_type type)
 /* evaluate.c: computes the nodes, or the parts of packed ones. They may repeat. After a failure, each node
  * either has been computed or is still pending, so a later call may succeed. */
 kiln_status evaluate_nodes(kiln_backend *backend, GraphNode *const *nodes, size_t count);
+
+/* memo.c: empties a node's list, or a tail of it. */
+void memos_drop(kiln_backend *backend, Memo **list);
 
 /* readers.c: pending work as seen from the memory that it reads. */
 

@@ -25,6 +25,7 @@ bool op_share(OpCall *op, kiln_tensor *x, Sharing sharing) {
   if (sharing == SHARING_HANDLE || !is_shared(node))
     node->sharing = sharing;
   node->range = (ValueRange){0};
+  memos_drop(op->backend, &node->memos);
   return true;
 }
 
