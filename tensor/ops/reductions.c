@@ -3,6 +3,7 @@
 #include "base/bits.h"
 #include "tensor/graph/fusion.h"
 #include "tensor/ops/along.h"
+#include "tensor/ops/moments.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -10,7 +11,7 @@
 extern const char reductions_text[];
 #define ROUTINE(routine) {.text = reductions_text, .name = #routine, .is_untimed = true}
 static OpKernel value_kernel = ROUTINE(reduction), position_kernel = ROUTINE(arg_reduction),
-                mean_kernel = ROUTINE(mean), variance_kernel = ROUTINE(variance);
+                mean_kernel = ROUTINE(mean);
 
 typedef enum ReductionKind {
   REDUCE_SUM,
@@ -36,9 +37,7 @@ typedef struct ReductionProblem {
   ReductionKind kind;
   bool finds_position;
   kiln_type accumulator, type;
-  double divisor;       /* A mean divides its sum by this. */
-  bool is_centred;      /* The terms are half of the elements' distances from the first. */
-  kiln_tensor *offsets; /* If not NULL, one for each result is subtracted from its terms. */
+  double divisor; /* A mean divides its sum by this. */
 
   kiln_tensor *x;  /* It is viewed as [A, B, M, N], of which M and N are reduced. */
   bool is_swapped; /* The result is in the order [B, A]. */
@@ -176,13 +175,6 @@ static kiln_tensor *new_output(OpCall *op, const ReductionProblem *problem, int6
   return y;
 }
 
-/* The offsets as [A, B]. */
-static kiln_tensor *posed_offsets(const ReductionProblem *problem) {
-  const int64_t *x = problem->x->layout.shape;
-  int a = problem->is_swapped, b = !a;
-  return kiln_permute_dims(kiln_reshape(problem->offsets, KILN_SHAPE(x[a], x[b])), KILN_AXES(a, b));
-}
-
 /* The last argument of a row's function: a mean's divisor, or else the reduction's identity. */
 static Literal row_argument(const ReductionProblem *problem) {
   static const double identities[] = {0, 1, INFINITY, -INFINITY, 0, 1};
@@ -238,11 +230,11 @@ static kiln_tensor *build(OpCall *op, const ReductionProblem *problem, bool is_w
   int64_t parts = part_count(problem, tiling, is_split);
   Strided layout =
       layout_permute(&problem->x->layout, by_columns ? (int[]){0, 2, 3, 1} : (int[]){0, 2, 1, 3});
-  kiln_tensor *args[4] = {op_view(op, problem->x, &layout)};
+  kiln_tensor *args[3] = {op_view(op, problem->x, &layout)};
   kiln_type part_type = is_mean(problem) ? KILN_F64 : problem->accumulator;
   kiln_type type = parts > 1 || problem->finds_position ? part_type : problem->type;
   kiln_tensor *values = new_output(op, problem, parts, by_columns, type, &args[1]), *positions = NULL;
-  OpDefine defines[5] = {{"AXIS", !by_columns},
+  OpDefine defines[4] = {{"AXIS", !by_columns},
                          {"BP", by_columns ? tiling.along : tiling.kept},
                          {"BQ", by_columns ? tiling.kept : tiling.along},
                          {"KIND", problem->kind}};
@@ -251,12 +243,9 @@ static kiln_tensor *build(OpCall *op, const ReductionProblem *problem, bool is_w
     launch.kernel = &position_kernel;
     positions = new_output(op, problem, parts, by_columns, KILN_I64, &args[launch.args.count++]);
   } else if (is_mean(problem)) {
-    launch.kernel = problem->offsets ? &variance_kernel : &mean_kernel;
+    launch.kernel = &mean_kernel;
     args[launch.args.count++] = kiln_scalar(parts > 1 ? part_divisor(problem) : problem->divisor);
     defines[3] = (OpDefine){"SQUARES", problem->kind == REDUCE_MEAN_SQUARE};
-    defines[launch.defines.count++] = (OpDefine){"CENTRED", problem->is_centred};
-    if (problem->offsets)
-      args[launch.args.count++] = posed_offsets(problem);
   }
   op_launch(op, &launch);
   if (op_ok(op) && values->node->producer && has_fusible_rows(problem))
@@ -309,11 +298,7 @@ static kiln_tensor *reduce(OpCall *op, ReductionProblem problem, kiln_tensor *x,
   int count = list_algorithms(op, &problem, likes_wide, algorithms, 0);
   if (tiling_of(&problem, true).kept != tiling_of(&problem, false).kept)
     count = list_algorithms(op, &problem, !likes_wide, algorithms, count);
-  const char *name = problem.finds_position ? "arg_reduction"
-                     : problem.offsets      ? "variance"
-                     : problem.is_centred   ? "centred mean"
-                     : is_mean(&problem)    ? "mean"
-                                            : "reduction";
+  const char *name = problem.finds_position ? "arg_reduction" : is_mean(&problem) ? "mean" : "reduction";
   return op_choose(op, name, TENSORS(problem.x), algorithms, count, &problem);
 }
 
@@ -337,14 +322,18 @@ static bool begin(Reducing *r, const char *name, kiln_tensor *x, const int *axes
   return true;
 }
 
-/* Reduces `terms`, which has x's shape. */
-static kiln_tensor *reduced(Reducing *r, ReductionProblem problem, kiln_tensor *terms, bool keepdims) {
+static Strided result_layout(const Reducing *r, bool keepdims) {
   int64_t shape[KILN_MAX_RANK];
   int rank = 0;
   for (int axis = 0; axis < r->x->layout.rank; axis++)
     if (keepdims || !(r->axes >> axis & 1))
       shape[rank++] = r->axes >> axis & 1 ? 1 : r->x->layout.shape[axis];
-  Strided layout = layout_dense(shape, rank);
+  return layout_dense(shape, rank);
+}
+
+/* Reduces `terms`, which has x's shape. */
+static kiln_tensor *reduced(Reducing *r, ReductionProblem problem, kiln_tensor *terms, bool keepdims) {
+  Strided layout = result_layout(r, keepdims);
   return op_view(&r->op, reduce(&r->op, problem, terms, r->axes), &layout);
 }
 
@@ -409,29 +398,33 @@ static kiln_tensor *first_elements(Reducing *r) {
   return op_view(&r->op, r->x, &layout);
 }
 
-/* Two passes, which along rows fuse into one launch. They work on half of the distances from the first
- * element, whose mean rounds in proportion to the spread, however large the offset. Other axes leave that
- * arithmetic to the kernel, which masks its padding faster than that of an inlined input. */
-kiln_tensor *kiln_var(kiln_tensor *x, const int *axes, int axis_count, double correction, bool keepdims) {
+/* Two passes over rows, which fuse into one launch with whatever else reads those rows. They work on half of
+ * the distances from the first element, whose mean rounds in proportion to the spread, however large the
+ * offset. */
+static kiln_tensor *variance_of_rows(Reducing *r, double divisor, bool keepdims) {
   static OpKernel half_distance = ROUTINE(half_distance);
+  kiln_type wide = moment_type(r);
+  kiln_tensor *x =
+      op_pointwise(&r->op, &half_distance, wide,
+                   TENSORS(op_cast(&r->op, r->x, wide), op_cast(&r->op, first_elements(r), wide)));
+  x = kiln_subtract(x, reduced(r, mean_problem(r, REDUCE_MEAN, (double)r->count, wide), x, true));
+  return reduced(r, mean_problem(r, REDUCE_MEAN_SQUARE, divisor / 4, real_type(r)), x, keepdims);
+}
+
+kiln_tensor *kiln_var(kiln_tensor *x, const int *axes, int axis_count, double correction, bool keepdims) {
   Reducing r;
-  if (!begin(&r, "var", x, axes, axis_count))
+  ReductionProblem posed = {0};
+  if (!begin(&r, "var", x, axes, axis_count) || !pose(&r.op, &posed, x, r.axes))
     return op_end(&r.op, NULL);
-  kiln_type wide = moment_type(&r);
-  double divisor = fmax((double)r.count - correction, 0) / 4;
-  ReductionProblem first = mean_problem(&r, REDUCE_MEAN, (double)r.count, wide), posed = first;
-  ReductionProblem second = mean_problem(&r, REDUCE_MEAN_SQUARE, divisor, real_type(&r));
-  if (!pose(&r.op, &posed, x, r.axes))
-    return op_end(&r.op, NULL);
-  if (has_fusible_rows(&posed)) {
-    x = op_pointwise(&r.op, &half_distance, wide,
-                     TENSORS(op_cast(&r.op, x, wide), op_cast(&r.op, first_elements(&r), wide)));
-    x = kiln_subtract(x, reduced(&r, first, x, true));
-  } else {
-    first.is_centred = second.is_centred = true;
-    second.offsets = reduced(&r, first, x, true);
-  }
-  return op_end(&r.op, reduced(&r, second, x, keepdims));
+  double divisor = fmax((double)r.count - correction, 0);
+  if (has_fusible_rows(&posed))
+    return op_end(&r.op, variance_of_rows(&r, divisor, keepdims));
+  MomentsProblem problem = {moment_type(&r), real_type(&r), divisor, .group = 1};
+  kiln_tensor *variances = op_moments(&r.op, posed.x, problem).variances;
+  if (posed.is_swapped)
+    variances = kiln_transpose(variances, 0, 1);
+  Strided result = result_layout(&r, keepdims);
+  return op_end(&r.op, kiln_reshape(variances, result.shape, result.rank));
 }
 
 kiln_tensor *kiln_sum(kiln_tensor *x, const int *axes, int axis_count, bool keepdims) {

@@ -256,6 +256,13 @@ static void var_of_an_outlier(Trial *t) {
   check_close(t, kiln_var(x, KILN_ALL_AXES, 0, false), answer(t, t->type, SCALAR, VALUES(variance)), 16);
 }
 
+/* The first elements of a ramp say little about its mean. */
+static void var_of_a_ramp(Trial *t) {
+  const double count = 50001;
+  check_close(t, kiln_var(kiln_arange(t->backend, 0, count, 1, t->type), KILN_ALL_AXES, 0, false),
+              answer(t, t->type, SCALAR, VALUES((count * count - 1) / 12)), 8);
+}
+
 static void moments_of_infinity(Trial *t) {
   kiln_tensor *x = given(t, t->type, SHAPE(2, 2), VALUES(INFINITY, 1, 1, -INFINITY))->tensor;
   CHECK_VECTOR(t, kiln_mean(x, KILN_AXES(1), false), t->type, INFINITY, -INFINITY);
@@ -288,6 +295,9 @@ const Case reductions_cases[] = {
     {"mean", mean, ALL_TYPES, .data = OVER(kiln_mean, SIZES(4, 3, 21), 0, -1)},
     {"var/rows", var, ALL_TYPES, .data = OVER(sample_variance, SIZES(5, 3, 11), 1, 2)},
     {"var/columns", var, FLOATS, .data = OVER(sample_variance, SIZES(9, 40), 0)},
+    {"var/channels", var, FLOATS, .data = OVER(sample_variance, SIZES(9, 3, 4, 70), 0, 2, 3)},
+    {"var/apart", var, TYPE(F32) | TYPE(I32), .data = OVER(sample_variance, SIZES(3, 5, 4, 6), 1, 3)},
+    {"var/split_channels", var, TYPE(F32), .data = OVER(sample_variance, SIZES(11, 2, 2100), 0, 2)},
     {"min", extreme, ALL_TYPES, .data = OVER(kiln_min, SIZES(3, 5, 7), 1)},
     {"max", extreme, ALL_TYPES, .data = OVER(kiln_max, SIZES(9, 70), 1)},
     {"argmin", extreme, ALL_TYPES, .data = OVER(kiln_argmin, SIZES(5, 3, 70), 0, 2)},
@@ -310,6 +320,7 @@ const Case reductions_cases[] = {
      OVER(kiln_mean, SIZES(1000, 3), 0)},
     {"var/extreme_split", extreme_moments, TYPE(F32) | TYPE(F64), PLAIN, OVER(kiln_mean, SIZES(40000), 0)},
     {"var/outlier", var_of_an_outlier, TYPE(F32), PLAIN},
+    {"var/ramp", var_of_a_ramp, TYPE(F32) | TYPE(F64), PLAIN},
     {"var/infinite", moments_of_infinity, FLOATS, PLAIN},
     {"var/large_integers", var_of_large_integers, TYPE(I32) | TYPE(U64), PLAIN},
     {"errors", errors, TYPE(F32), PLAIN},

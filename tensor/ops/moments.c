@@ -1,0 +1,86 @@
+#include "tensor/ops/moments.h"
+
+#include "base/bits.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+extern const char moments_text[];
+static OpKernel moments = {.text = moments_text, .name = "moments", .is_untimed = true},
+                partial_moments = {.text = moments_text, .name = "partial_moments", .is_untimed = true},
+                join_moments = {.text = moments_text, .name = "join_moments", .is_untimed = true};
+
+enum {
+  MOST_TILES_IN_PART = 256, /* Then a lane adds few enough terms for their rounding errors not to show. */
+  FEWEST_TILES_IN_PART = 8, /* Less work does not pay for the launch that joins the parts. */
+  WAVES = 4,                /* A device gets this many times the programs that would just hide latency. */
+};
+
+static bool is_contiguous_along(const Strided *layout, int axis) {
+  return layout->shape[axis] > 1 && llabs(layout->strides[axis]) == 1;
+}
+
+MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x) {
+  if (!op_ok(op))
+    return (MomentTiling){.parts = 1};
+  const DeviceTraits *device = op->device;
+  const int64_t *shape = x->layout.shape;
+  bool by_rows = !is_contiguous_along(&x->layout, 1) || is_contiguous_along(&x->layout, 3);
+
+  /* Without a prefetcher, only the size of a tile keeps enough loads in flight. */
+  int64_t elements = device->prefetches ? 1024 : 2048, kept, along, rows = 1;
+  if (by_rows) {
+    bool is_one_run = shape[2] < elements / 256 && shape[3] >= elements;
+    along = shape[3] <= 8 ? 8 : shape[3] <= 192 ? 64 : is_one_run ? elements : 256;
+    rows = shape[2] >= elements / along || shape[2] > shape[1] ? elements / along : 1;
+    kept = elements / along / rows;
+  } else {
+    kept = shape[1] <= 8 ? 8 : device->prefetches && shape[1] > 128 ? 256 : 64;
+    along = elements / kept;
+  }
+
+  int64_t tiles = ceil_div(shape[2], rows) * ceil_div(shape[3], along);
+  int64_t plenty = max64(device->balanced_programs, WAVES * device->cores * device->programs_per_core);
+  int64_t parts = min64(plenty / max64(shape[0] * ceil_div(shape[1], kept), 1), tiles / FEWEST_TILES_IN_PART);
+  parts = max64(parts, ceil_div(tiles, MOST_TILES_IN_PART));
+  return (MomentTiling){
+      by_rows,
+      parts > 1 ? ceil_div(tiles, ceil_div(tiles, parts)) : 1, /* Each part gets at least one tile. */
+      {{"BY_ROWS", by_rows}, {"BM", rows}, {"BP", by_rows ? kept : along}, {"BQ", by_rows ? along : kept}}};
+}
+
+kiln_tensor *in_tile_order(kiln_tensor *x, const MomentTiling *tiling) {
+  return kiln_permute_dims(x, tiling->is_by_rows ? (int[]){0, 2, 1, 3} : (int[]){0, 2, 3, 1}, 4);
+}
+
+Moments op_moments(OpCall *op, kiln_tensor *x, MomentsProblem problem) {
+  MomentTiling tiling = moment_tiling(op, x);
+  const int64_t *shape = x->layout.shape;
+  int64_t results = shape[1] / problem.group;
+  Moments y = {op_empty(op, KILN_SHAPE(shape[0], results), problem.type),
+               op_empty(op, KILN_SHAPE(problem.normalizes ? 2 : 0, shape[0], results), problem.accumulator)};
+  kiln_tensor *tiled = in_tile_order(x, &tiling);
+  const OpDefine *tile = tiling.tile, normalizes = {"NORMALIZES", problem.normalizes};
+  if (tiling.parts == 1 && problem.group == 1) {
+    op_launch(op, &(OpLaunch){&moments, problem.accumulator,
+                              TENSORS(tiled, y.statistics, y.variances, kiln_scalar(problem.divisor),
+                                      kiln_scalar(problem.eps)),
+                              .inlined = 1 << 0, DEFINES(tile[0], tile[1], tile[2], tile[3], normalizes)});
+    return y;
+  }
+
+  int64_t count = problem.group * shape[2] * shape[3];
+  double unit = ldexp(1, ceil_log2(max64(count, 1)));
+  kiln_tensor *parts = op_empty(op, KILN_SHAPE(4, shape[0], shape[1], tiling.parts), KILN_F64);
+  op_launch(op, &(OpLaunch){&partial_moments,
+                            problem.accumulator,
+                            TENSORS(tiled, parts, kiln_scalar(unit)),
+                            .inlined = 1 << 0,
+                            {tile, COUNT_OF(tiling.tile)}});
+  parts = kiln_reshape(parts, KILN_SHAPE(4, shape[0], results, problem.group * tiling.parts));
+  op_launch(op, &(OpLaunch){&join_moments, problem.accumulator,
+                            TENSORS(parts, y.statistics, y.variances, kiln_scalar((double)count / unit),
+                                    kiln_scalar(problem.divisor / unit), kiln_scalar(problem.eps)),
+                            .defines = DEFINES(normalizes)});
+  return y;
+}
