@@ -161,6 +161,10 @@ static double sigmoid(long double x) {
   return (double)(1 / (1 + expl(-x)));
 }
 
+static double log_add_exp(long double a, long double b) {
+  return (double)(a == b ? a + M_LN2l : fmaxl(a, b) + log1pl(expl(-fabsl(a - b))));
+}
+
 /* For a narrower type than f64, the product is exact. An inexact sum is then moved to its odd neighbour,
  * which rounds to that type as the exact sum does. */
 static double fused_multiply_add(kiln_type type, double a, double b, double c) {
@@ -186,18 +190,31 @@ static double evaluate_real(Opcode code, kiln_type type, double a, double b) {
   case OP_MAXIMUM: return -minimum(-a, -b);
   case OP_SQRT: return sqrt(a);
   case OP_RSQRT: return (double)(1 / sqrtl(a));
+  case OP_HYPOT: return isinf(a) || isinf(b) ? INFINITY : hypot(a, b);
   case OP_EXP: return exp(a);
   case OP_EXP2: return exp2(a);
   case OP_EXPM1: return expm1(a);
   case OP_LOG: return log(a);
   case OP_LOG2: return log2(a);
+  case OP_LOG10: return log10(a);
   case OP_LOG1P: return log1p(a);
+  case OP_LOGADDEXP: return log_add_exp(a, b);
   case OP_POW:
     return a == 1 || b == 0 ? 1 : pow(a, b); /* glibc makes an exception of signalling NaNs */
   /* glibc's double cos is 8 ulp off at the huge angle that is nearest to a multiple of pi / 2. */
   case OP_SIN: return type == KILN_F64 ? (double)sinl(a) : sin(a);
   case OP_COS: return type == KILN_F64 ? (double)cosl(a) : cos(a);
+  case OP_TAN: return type == KILN_F64 ? (double)tanl(a) : tan(a);
+  case OP_ASIN: return asin(a);
+  case OP_ACOS: return acos(a);
+  case OP_ATAN: return atan(a);
+  case OP_ATAN2: return atan2(a, b);
+  case OP_SINH: return sinh(a);
+  case OP_COSH: return cosh(a);
   case OP_TANH: return tanh(a);
+  case OP_ASINH: return asinh(a);
+  case OP_ACOSH: return acosh(a);
+  case OP_ATANH: return atanh(a);
   case OP_ERF: return erf(a);
   case OP_SIGMOID: return type == KILN_F64 ? sigmoid(a) : 1 / (1 + exp(-a));
   case OP_FLOOR: return floor(a);
@@ -207,12 +224,31 @@ static double evaluate_real(Opcode code, kiln_type type, double a, double b) {
   }
 }
 
+static Bits sign_bit(kiln_type type) {
+  return (Bits)1 << (bits_of(type) - 1);
+}
+
+/* The floats of one sign are in the order of their bits. */
+static Bits next_after(kiln_type type, Bits from, Bits toward) {
+  double a = bits_to_double(type, from), b = bits_to_double(type, toward);
+  if (isunordered(a, b))
+    return bits_from_double(type, NAN);
+  if (a == b)
+    return toward;
+  if (a == 0)
+    return (toward & sign_bit(type)) | 1;
+  return (a < b) == (a > 0) ? from + 1 : from - 1;
+}
+
 static Bits evaluate_float(Opcode code, kiln_type type, const Bits *x) {
   double a = bits_to_double(type, x[0]);
   double b = op_table[code].min_arguments > 1 ? bits_to_double(type, x[1]) : 0;
   switch (code) {
-  case OP_NEG: return x[0] ^ (Bits)1 << (bits_of(type) - 1);
-  case OP_ABS: return x[0] & ~((Bits)1 << (bits_of(type) - 1));
+  case OP_NEG: return x[0] ^ sign_bit(type);
+  case OP_ABS: return x[0] & ~sign_bit(type);
+  case OP_SIGNBIT: return (x[0] & sign_bit(type)) != 0;
+  case OP_COPYSIGN: return (x[0] & ~sign_bit(type)) | (x[1] & sign_bit(type));
+  case OP_NEXTAFTER: return next_after(type, x[0], x[1]);
   case OP_LT: return a < b;
   case OP_LE: return a <= b;
   case OP_GT: return a > b;

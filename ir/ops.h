@@ -30,6 +30,7 @@ enum {
   INTERNAL = 16,    /* source cannot call it by this name */
   TAKES_FLOAT = 32, /* integer operands convert to f32 */
   FOR_PRELUDE = 64, /* Though it is internal, the prelude can call it. */
+  ON_BITS = 128,    /* It works on a float's bits, so a narrow float is not widened for it. */
 };
 
 enum { VARIADIC = 255 };
@@ -62,23 +63,39 @@ enum { BIND_NONE, BIND_COMPARE, BIND_OR, BIND_XOR, BIND_AND, BIND_SHIFT, BIND_SU
   X(NE,          "!=",          BIND_COMPARE, PREDICATE,  2, 2,        KIND_ANY,     COMMUTES) \
   X(ISNAN,       "isnan",       BIND_NONE,    PREDICATE,  1, 1,        KIND_FLOAT,   TAKES_FLOAT) \
   X(ISINF,       "isinf",       BIND_NONE,    PREDICATE,  1, 1,        KIND_FLOAT,   TAKES_FLOAT) \
+  X(SIGNBIT,     "signbit",     BIND_NONE,    PREDICATE,  1, 1,        KIND_FLOAT,   TAKES_FLOAT | ON_BITS) \
   X(MINIMUM,     "minimum",     BIND_NONE,    ARITHMETIC, 2, 2,        KIND_NUMBER,  COMMUTES | ASSOCIATES) \
   X(MAXIMUM,     "maximum",     BIND_NONE,    ARITHMETIC, 2, 2,        KIND_NUMBER,  COMMUTES | ASSOCIATES) \
   X(ABS,         "abs",         BIND_NONE,    ARITHMETIC, 1, 1,        KIND_NUMBER,  0) \
+  X(COPYSIGN,    "copysign",    BIND_NONE,    ARITHMETIC, 2, 2,        KIND_FLOAT,   TAKES_FLOAT | ON_BITS) \
+  X(NEXTAFTER,   "nextafter",   BIND_NONE,    ARITHMETIC, 2, 2,        KIND_FLOAT,   TAKES_FLOAT | ON_BITS) \
   X(FMA,         "fma",         BIND_NONE,    ARITHMETIC, 3, 3,        KIND_NUMBER,  0) \
   X(MODEST_DIV,  "modest_div",  BIND_NONE,    ARITHMETIC, 2, 2,        KIND_FLOAT,   INTERNAL | FOR_PRELUDE) \
   X(SQRT,        "sqrt",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT) \
   X(RSQRT,       "rsqrt",       BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(HYPOT,       "hypot",       BIND_NONE,    ARITHMETIC, 2, 2,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(EXP,         "exp",         BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(EXP2,        "exp2",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(EXPM1,       "expm1",       BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(LOG,         "log",         BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(LOG2,        "log2",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(LOG10,       "log10",       BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(LOG1P,       "log1p",       BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(LOGADDEXP,   "logaddexp",   BIND_NONE,    ARITHMETIC, 2, 2,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(POW,         "pow",         BIND_NONE,    ARITHMETIC, 2, 2,        KIND_NUMBER,  PRELUDE) \
   X(SIN,         "sin",         BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(COS,         "cos",         BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(TAN,         "tan",         BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(ASIN,        "asin",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(ACOS,        "acos",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(ATAN,        "atan",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(ATAN2,       "atan2",       BIND_NONE,    ARITHMETIC, 2, 2,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(SINH,        "sinh",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(COSH,        "cosh",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(TANH,        "tanh",        BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(ASINH,       "asinh",       BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(ACOSH,       "acosh",       BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
+  X(ATANH,       "atanh",       BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(ERF,         "erf",         BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(SIGMOID,     "sigmoid",     BIND_NONE,    ARITHMETIC, 1, 1,        KIND_FLOAT,   TAKES_FLOAT | PRELUDE) \
   X(FLOOR,       "floor",       BIND_NONE,    ARITHMETIC, 1, 1,        KIND_NUMBER,  0) \

@@ -226,6 +226,8 @@ static Val emit_narrow_float(Emitter *em, Opcode code, kiln_type result, kiln_ty
     return binary_by(em, LLVMXor, args[0], sign);
   if (code == OP_ABS)
     return binary_by(em, LLVMAnd, args[0], sign - 1);
+  if (op_table[code].flags & ON_BITS)
+    return from_prelude(em, code, element, count, args);
   kiln_type wide = code == OP_FMA ? KILN_F64 : KILN_F32;
   for (int i = 0; i < count; i++)
     args[i] = cast(em, args[i], element, wide);

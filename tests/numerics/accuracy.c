@@ -9,11 +9,18 @@
 
 enum { ULP_BOUND = 4, DRAWS = 2500 };
 
-typedef struct MathFunction {
+typedef struct MathFunction MathFunction;
+typedef void AddPairs(const MathFunction *function, kiln_type type, uint64_t *random, Samples *samples);
+
+struct MathFunction {
   const char *name;
-  Real (*exact)(Real); /* NULL for pow */
-  Real low, high;      /* a range in which it changes most, and which is sampled evenly */
-} MathFunction;
+  Real (*exact)(Real);
+  Real low, high; /* a range in which it changes most, and which is sampled evenly */
+
+  /* These take the place of `exact` for a function of two operands. */
+  Real (*exact_of_two)(Real, Real);
+  AddPairs *add_pairs;
+};
 
 static Real exact_rsqrt(Real x) {
   return 1 / sqrtl(x);
@@ -23,13 +30,11 @@ static Real exact_sigmoid(Real x) {
   return 1 / (1 + expl(-x));
 }
 
-static const MathFunction functions[] = {
-    {"rsqrt", exact_rsqrt, 1, 4}, {"exp", expl, -2, 2},   {"exp2", exp2l, -2, 2},
-    {"expm1", expm1l, -2, 2},     {"log", logl, 0.25, 3}, {"log2", log2l, 0.25, 3},
-    {"log1p", log1pl, -1, 2},     {"sin", sinl, -10, 10}, {"cos", cosl, -10, 10},
-    {"tanh", tanhl, -1, 1},       {"erf", erfl, -6, 6},   {"sigmoid", exact_sigmoid, -20, 20},
-    {"pow", NULL, 0.5, 2},
-};
+static Real exact_logaddexp(Real a, Real b) {
+  if (isunordered(a, b) || (isinf(a) && a == b))
+    return a + b;
+  return fmaxl(a, b) + log1pl(expl(fminl(a, b) - fmaxl(a, b)));
+}
 
 /* Past this, 2^-x is under the subnormals. */
 static Real exponent_reach(kiln_type type) {
@@ -61,28 +66,77 @@ static void add_unary_samples(const MathFunction *function, kiln_type type, uint
   }
 }
 
-static void add_pow_samples(const MathFunction *function, kiln_type type, uint64_t *random,
-                            Samples *samples) {
+static void add_powers(const MathFunction *function, kiln_type type, uint64_t *random, Samples *samples) {
+  const Real bases[] = {fabsl(real_from_bits(type, next_bits(random))),
+                        next_between(random, function->low, function->high),
+                        1 + next_between(random, -1, 1) / exp2l(next_between(random, 0, precision_of(type)))};
+  /* These exponents spread the results over the type's range. */
+  for (int k = 0; k < COUNT_OF(bases); k++)
+    add_sample(samples, type, bases[k],
+               next_between(random, -1, 1) * exponent_reach(type) / log2l(round_to(type, bases[k])), 0);
+  add_sample(samples, type, next_between(random, -10, 10), rintl(next_between(random, -30, 30)), 0);
+}
+
+/* Points anywhere, points whose coordinates have like magnitudes, and points in the function's range. */
+static void add_points(const MathFunction *function, kiln_type type, uint64_t *random, Samples *samples) {
+  Real anywhere = real_from_bits(type, next_bits(random));
+  Real usual = next_between(random, function->low, function->high);
+  add_sample(samples, type, anywhere, real_from_bits(type, next_bits(random)), 0);
+  add_sample(samples, type, anywhere, anywhere * next_between(random, -4, 4), 0);
+  add_sample(samples, type, usual, next_between(random, function->low, function->high), 0);
+}
+
+/* Also pairs whose two terms in the result have like magnitudes, and pairs in which those cancel. */
+static void add_logarithms(const MathFunction *function, kiln_type type, uint64_t *random, Samples *samples) {
+  add_points(function, type, random, samples);
+  Real term = exp2l(-next_between(random, 0, 60));
+  add_sample(samples, type, term * next_between(random, -4, 4), logl(term), 0);
+  add_sample(samples, type, logl(term), log1pl(-term), 0);
+}
+
+static const MathFunction functions[] = {
+    {"rsqrt", exact_rsqrt, .low = 1, 4},
+    {"exp", expl, .low = -2, 2},
+    {"exp2", exp2l, .low = -2, 2},
+    {"expm1", expm1l, .low = -2, 2},
+    {"log", logl, .low = 0.25, 3},
+    {"log2", log2l, .low = 0.25, 3},
+    {"log10", log10l, .low = 0.25, 3},
+    {"log1p", log1pl, .low = -1, 2},
+    {"sin", sinl, .low = -10, 10},
+    {"cos", cosl, .low = -10, 10},
+    {"tan", tanl, .low = -10, 10},
+    {"asin", asinl, .low = -1, 1},
+    {"acos", acosl, .low = -1, 1},
+    {"atan", atanl, .low = -3, 3},
+    {"sinh", sinhl, .low = -2, 2},
+    {"cosh", coshl, .low = -2, 2},
+    {"tanh", tanhl, .low = -1, 1},
+    {"asinh", asinhl, .low = -2, 2},
+    {"acosh", acoshl, .low = 1, 2},
+    {"atanh", atanhl, .low = -1, 1},
+    {"erf", erfl, .low = -6, 6},
+    {"sigmoid", exact_sigmoid, .low = -20, 20},
+    {"pow", .low = 0.5, 2, powl, add_powers},
+    {"atan2", .low = -2, 2, atan2l, add_points},
+    {"hypot", .low = -2, 2, hypotl, add_points},
+    {"logaddexp", .low = -4, 2, exact_logaddexp, add_logarithms},
+};
+
+static void add_binary_samples(const MathFunction *function, kiln_type type, uint64_t *random,
+                               Samples *samples) {
   Real edges[MAX_EDGES];
   int count = edge_values(type, edges);
   for (int i = 0; i < count * count; i++)
     add_sample(samples, type, edges[i / count], edges[i % count], 0);
-  for (int i = 0; i < DRAWS; i++) {
-    const Real bases[] = {
-        fabsl(real_from_bits(type, next_bits(random))), next_between(random, function->low, function->high),
-        1 + next_between(random, -1, 1) / exp2l(next_between(random, 0, precision_of(type)))};
-    /* These exponents spread the results over the type's range. */
-    for (int k = 0; k < COUNT_OF(bases); k++)
-      add_sample(samples, type, bases[k],
-                 next_between(random, -1, 1) * exponent_reach(type) / log2l(round_to(type, bases[k])), 0);
-    add_sample(samples, type, next_between(random, -10, 10), rintl(next_between(random, -30, 30)), 0);
-  }
+  for (int i = 0; i < DRAWS; i++)
+    function->add_pairs(function, type, random, samples);
 }
 
 static Samples draw_samples(const MathFunction *function, kiln_type type, uint64_t *random) {
   Samples samples = {0};
   if (!function->exact)
-    add_pow_samples(function, type, random, &samples);
+    add_binary_samples(function, type, random, &samples);
   else if (!exhaustive_count(type))
     add_unary_samples(function, type, random, &samples);
   else
@@ -94,6 +148,16 @@ static Samples draw_samples(const MathFunction *function, kiln_type type, uint64
 static int round_count(kiln_type type) {
   const char *rounds = getenv("KILN_TEST_ROUNDS");
   return rounds && !exhaustive_count(type) ? (int)strtol(rounds, NULL, 10) : 1;
+}
+
+static double error_of(const MathFunction *function, kiln_type type, const Sample *sample) {
+  Real a = sample->operands[0], b = sample->operands[1];
+  Real exact = function->exact ? function->exact(a) : function->exact_of_two(a, b);
+  double error = ulp_error(type, sample->result, exact);
+  /* The language's one exception: where logaddexp cancels, the unit is an f64 ulp of the larger operand. */
+  if (function->exact_of_two == exact_logaddexp && fabsl(exact) < fabsl(fmaxl(a, b)))
+    return fmin(error, (double)(fabsl(sample->result - exact) / spacing_at(KILN_F64, fmaxl(a, b))));
+  return error;
 }
 
 /* Returns the worst error. */
@@ -114,9 +178,7 @@ static double sweep(const MathFunction *function, kiln_type type, bool in_prelud
     else
       evaluate_on(test_device(), formula, &samples);
     for (size_t i = 0; i < samples.count; i++) {
-      const Real *x = samples.items[i].operands;
-      double error = ulp_error(type, samples.items[i].result,
-                               function->exact ? function->exact(x[0]) : powl(x[0], x[1]));
+      double error = error_of(function, type, &samples.items[i]);
       if (error > worst_error) {
         worst_error = error;
         worst = samples.items[i];
@@ -131,7 +193,7 @@ static double sweep(const MathFunction *function, kiln_type type, bool in_prelud
 
 static void stays_within_bound(void) {
   const MathFunction *function = test_data();
-  printf("%-8s", function->name);
+  printf("%-9s", function->name);
   FOR_EACH_DATA_TYPE (type) {
     if (!holds_floats(type))
       continue;

@@ -42,6 +42,18 @@ static const ExactOp ops[] = {
     {"rem(a, b)", "rem_f64(a, b)", .only = KILN_F64},
     {"trunc_div(a, b)", "trunc_div_f32(f32(a), f32(b))", .takes = computes_in_f32},
     {"trunc_div(a, b)", "trunc_div_f64(a, b)", .only = KILN_F64},
+    {"signbit(a)", "signbit_f16(a)", .only = KILN_F16},
+    {"signbit(a)", "signbit_bf16(a)", .only = KILN_BF16},
+    {"signbit(a)", "signbit_f32(a)", .only = KILN_F32},
+    {"signbit(a)", "signbit_f64(a)", .only = KILN_F64},
+    {"copysign(a, b)", "copysign_f16(a, b)", .only = KILN_F16},
+    {"copysign(a, b)", "copysign_bf16(a, b)", .only = KILN_BF16},
+    {"copysign(a, b)", "copysign_f32(a, b)", .only = KILN_F32},
+    {"copysign(a, b)", "copysign_f64(a, b)", .only = KILN_F64},
+    {"nextafter(a, b)", "nextafter_f16(a, b)", .only = KILN_F16},
+    {"nextafter(a, b)", "nextafter_bf16(a, b)", .only = KILN_BF16},
+    {"nextafter(a, b)", "nextafter_f32(a, b)", .only = KILN_F32},
+    {"nextafter(a, b)", "nextafter_f64(a, b)", .only = KILN_F64},
     {"fma(a, b, c)", "odd_fma(f64(a), f64(b), f64(c))", .takes = is_narrow_float},
 };
 
