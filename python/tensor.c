@@ -97,6 +97,28 @@ static PyObject *get_is_quantized(PyObject *self, void *unused) {
   return PyBool_FromLong(kiln_tensor_is_quantized(base_value(self)));
 }
 
+static PyObject *get_is_view(PyObject *self, void *unused) {
+  (void)unused;
+  return PyBool_FromLong(((TensorObject *)self)->view != NULL);
+}
+
+/* (backend, a contiguous buffer, type) to a tensor of rank 1 with a copy of its elements. */
+static PyObject *from_bytes(PyObject *unused, PyObject *arguments) {
+  (void)unused;
+  PyObject *owner;
+  Py_buffer buffer;
+  int type;
+  if (!PyArg_ParseTuple(arguments, "Oy*i", &owner, &buffer, &type))
+    return NULL;
+  kiln_backend *backend = backend_of(owner);
+  int64_t count = buffer.len / (int64_t)kiln_type_size(type);
+  kiln_tensor *tensor = NULL;
+  if (backend)
+    WITHOUT_GIL(tensor = kiln_from_host(backend, buffer.buf, &count, 1, type));
+  PyBuffer_Release(&buffer);
+  return backend ? tensor_new(tensor, owner) : NULL;
+}
+
 static PyObject *write_in_order(PyObject *self, PyObject *value, PyObject *mask) {
   bool written = streams_join() && tensor_write((TensorObject *)self, value, mask);
   return written ? streams_join_after(Py_NewRef(Py_None)) : NULL;
@@ -151,10 +173,12 @@ bool tensor_class_init(PyObject *module) {
                                 {.name = "device", .get = get_backend, .doc = "The tensor's Backend."},
                                 {.name = "is_quantized", .get = get_is_quantized},
                                 {.name = "_type", .get = get_type},
+                                {.name = "_is_view", .get = get_is_view},
                                 {0}};
   static PyMethodDef methods[] = {{"_assign", assign, METH_VARARGS, NULL},
                                   {"_become", become, METH_O, NULL},
                                   {"_detach", detach, METH_NOARGS, NULL},
+                                  {"_from_bytes", from_bytes, METH_STATIC | METH_VARARGS, NULL},
                                   {"__init_subclass__", register_subclass, METH_CLASS | METH_NOARGS,
                                    "The first subclass is the class of all results."},
                                   {0}};

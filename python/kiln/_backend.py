@@ -46,6 +46,18 @@ class Backend:
     def __repr__(self) -> str:
         return f"<kiln.Backend {self._name} on {self._device}>"
 
+    def __deepcopy__(self, memo: object) -> "Backend":
+        """A copy of a tensor stays on its backend, so a copy of what holds them both must too."""
+        return self
+
+    def __copy__(self) -> "Backend":
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if _defaults.get(self._device) is not self:
+            raise TypeError("cannot pickle a kiln.Backend, unless it is a device's default one")
+        return default_backend, (self._device,)
+
     @property
     def name(self) -> str:
         """Such as "jit<cpu>"."""

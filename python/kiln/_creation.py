@@ -13,10 +13,11 @@ from ._backend import Backend, default_backend
 from ._dtypes import DType, checked
 from ._errors import ArgumentError
 from ._kiln import ops
-from ._tensor import Integers, Operand, Tensor
+from ._tensor import Integers, Operand, Tensor, checked_tensor
 
 __all__ = [
-    "arange", "asarray", "bernoulli", "empty", "from_dlpack", "full", "normal", "ones", "uniform", "zeros",
+    "arange", "asarray", "bernoulli", "empty", "empty_like", "from_dlpack", "full", "full_like", "normal",
+    "ones", "ones_like", "uniform", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _Device = Backend | str | None
@@ -64,16 +65,38 @@ def _extremes(source: Any, tensor: Tensor, dtype: DType) -> list[Any]:
     return [op(tensor, None, False).item() for op in (ops.min, ops.max)]
 
 
-def asarray(obj: Any, /, *, dtype: DType | None = None, device: _Device = None) -> Tensor:
-    """A tensor with a copy of a number, of nested lists or of any DLPack array, by default on its device.
+def _share(obj: Any, dtype: DType | None, device: _Device) -> Tensor:
+    """For asarray with `copy=False`."""
+    if not hasattr(obj, "__dlpack__"):
+        raise ArgumentError(f"asarray: copy=False needs a tensor or a DLPack array, not {type(obj)}")
+    backend = None if device is None else default_backend(device)
+    tensor = obj if isinstance(obj, Tensor) else _arrays.share(obj, backend, may_copy=False)
+    if backend not in (None, tensor.device):
+        raise ArgumentError(
+            f"asarray: an array on {tensor.device} cannot reach another backend without a copy"
+        )
+    if dtype is not None and checked(dtype) is not tensor.dtype:
+        raise ArgumentError(f"asarray: an array of {tensor.dtype} cannot become {dtype} without a copy")
+    return tensor
 
-    An element that `dtype` cannot hold is an error, where `astype` would wrap, saturate or overflow.
+
+def asarray(
+    obj: Any, /, *, dtype: DType | None = None, device: _Device = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor with a copy of a number, nested lists, a buffer or any DLPack array, by default on its device.
+
+    An element that `dtype` cannot hold is an error, where `astype` would wrap, saturate or overflow. Only
+    `copy=False` shares the memory, as from_dlpack does.
     """
+    if copy is not None and not copy:
+        return _share(obj, dtype, device)
     if isinstance(obj, Tensor):
         stays = device is None or default_backend(device) is obj.device
         tensor = ops.clone(obj) if stays else obj.to_device(default_backend(device))
     elif hasattr(obj, "__dlpack__") or hasattr(obj, "__array__"):  # NumPy's scalars too, which have a type
         tensor = _arrays.copy(obj, None if device is None else default_backend(device))
+    elif (buffer := _numbers.buffer_of(obj)) is not None:
+        tensor = _numbers.from_buffer(buffer, default_backend(device))
     else:
         return _numbers.from_nested(obj, default_backend(device), dtype)
     if dtype is None or checked(dtype) is tensor.dtype:
@@ -89,12 +112,16 @@ def _make(op: Any, device: _Device, dtype: DType | None, *arguments: object) -> 
     return tensor
 
 
-def _check_exact(name: str, dtype: DType | None, *bounds: float) -> None:
-    """The bounds reach the library as f64, which would round these."""
-    if isinstance(dtype, DType) and not dtype.is_floating_point:
-        for bound in bounds:
-            if abs(int(bound) if isinstance(bound, Integral) else 0) > 2**53:
-                raise ArgumentError(f"{name}: for an integer type, {bound} must be within 2^53 of 0")
+def _is_inexact(bound: float, dtype: DType | None) -> bool:
+    """Whether an integer type would see the bound rounded, since it reaches the library as an f64."""
+    is_integer_type = isinstance(dtype, DType) and not dtype.is_floating_point
+    return is_integer_type and isinstance(bound, Integral) and abs(int(bound)) > 2**53
+
+
+def _check_exact(op: str, dtype: DType | None, *bounds: float) -> None:
+    for bound in bounds:
+        if _is_inexact(bound, dtype):
+            raise ArgumentError(f"{op}: for an integer type, {bound} must be within 2^53 of 0")
 
 
 def empty(shape: Integers, *, dtype: DType | None = None, device: _Device = None) -> Tensor:
@@ -119,6 +146,37 @@ def full(
     return _make(ops.full, device, dtype, shape, fill_value)
 
 
+def _make_like(op: Any, x: Tensor, dtype: DType | None, device: _Device, *arguments: object) -> Tensor:
+    checked_tensor(f"{op.__name__}_like", x)
+    return _make(op, device or x.device, dtype or x.dtype, x.shape, *arguments)
+
+
+def empty_like(x: Tensor, /, *, dtype: DType | None = None, device: _Device = None) -> Tensor:
+    return _make_like(ops.empty, x, dtype, device)
+
+
+def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: _Device = None) -> Tensor:
+    return _make_like(ops.zeros, x, dtype, device)
+
+
+def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: _Device = None) -> Tensor:
+    return _make_like(ops.ones, x, dtype, device)
+
+
+def full_like(
+    x: Tensor, /, fill_value: Operand, *, dtype: DType | None = None, device: _Device = None
+) -> Tensor:
+    return _make_like(ops.full, x, dtype, device, fill_value)
+
+
+def _exact_range(numbers: range, dtype: DType, device: _Device) -> Tensor:
+    """Counts modulo 2^64, which is exact for any elements that fit the type."""
+    _numbers.check_bounds("arange", (*numbers[:1], *numbers[-1:]), dtype)
+    count = numbers.index(numbers[-1]) + 1 if numbers else 0  # len() would overflow
+    positions = _make(ops.arange, device, DType.uint64, 0, count, 1)
+    return ops.astype(positions * (numbers.step % 2**64) + numbers.start % 2**64, dtype)
+
+
 def arange(
     start: float,
     /,
@@ -131,6 +189,9 @@ def arange(
     given = (0, start, step) if stop is None else (start, stop, step)
     bounds = tuple(bound.item() if hasattr(bound, "item") else bound for bound in given)
     dtype = dtype or _numbers.default_type(bounds, default_backend(device))
+    is_whole = all(isinstance(bound, int) for bound in bounds)
+    if is_whole and step and any(_is_inexact(bound, dtype) for bound in bounds):
+        return _exact_range(range(*map(int, bounds)), dtype, device)
     _check_exact("arange", dtype, *bounds)
     return _make(ops.arange, device, dtype, *bounds)
 

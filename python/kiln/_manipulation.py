@@ -3,23 +3,31 @@
 Those that rearrange or split give views, which share their writes with the operand.
 """
 
+import itertools
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Literal
 
+from . import _axes
 from ._errors import ArgumentError, choice
 from ._kiln import ops, tuple_ops
-from ._tensor import Integers, Operand, Tensor
+from ._tensor import Integers, Operand, Tensor, checked_tensor, listed
 
 __all__ = [
-    "broadcast_to", "concat", "contiguous", "expand_dims", "flip", "pad", "permute_dims", "repeat",
-    "reshape", "split", "squeeze", "stack", "tile", "transpose",
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "contiguous", "expand_dims", "flip",
+    "matrix_transpose", "moveaxis", "pad", "permute_dims", "repeat", "reshape", "roll", "split", "squeeze",
+    "stack", "tile", "transpose", "unstack",
 ]  # fmt: skip
 
 
-def reshape(x: Tensor, /, shape: Integers) -> Tensor:
-    """A view, or a copy if no strides can express it."""
-    return ops.reshape(x, shape)
+def reshape(x: Tensor, /, shape: Integers, *, copy: bool | None = None) -> Tensor:
+    """A view, or a copy if no strides can express it. `copy` insists on the one or the other."""
+    result = ops.reshape(x, shape)
+    if copy is None:
+        return result
+    if not copy and not result._is_view and result.size:
+        raise ArgumentError(f"reshape: this tensor of shape {x.shape} needs a copy to become {result.shape}")
+    return ops.contiguous(ops.clone(result))._detach() if copy else result
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
@@ -29,6 +37,35 @@ def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
 def transpose(x: Tensor, /, dim0: int, dim1: int) -> Tensor:
     """Swaps two axes."""
     return ops.transpose(x, dim0, dim1)
+
+
+def matrix_transpose(x: Tensor, /) -> Tensor:
+    """Swaps the last two axes."""
+    if checked_tensor("matrix_transpose", x).ndim < 2:
+        raise ArgumentError(f"matrix_transpose: x needs at least two axes, but has the shape {x.shape}")
+    return x.mT
+
+
+def moveaxis(x: Tensor, source: Integers, destination: Integers, /) -> Tensor:
+    """Moves those axes to new places. The others keep their order."""
+    rank = checked_tensor("moveaxis", x).ndim
+    moved, places = _axes.distinct("moveaxis", source, rank), _axes.distinct("moveaxis", destination, rank)
+    if len(moved) != len(places):
+        raise ArgumentError(f"moveaxis: the axes {source} and the places {destination} differ in number")
+    order = [axis for axis in range(rank) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return ops.permute_dims(x, order)
+
+
+def broadcast_shapes(*shapes: Integers) -> tuple[int, ...]:
+    return _axes.broadcast("broadcast_shapes", [tuple(listed(shape)) for shape in shapes])
+
+
+def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
+    """A view of each, with the shape that they broadcast to."""
+    shape = _axes.broadcast("broadcast_arrays", [checked_tensor("broadcast_arrays", x).shape for x in arrays])
+    return tuple(ops.broadcast_to(x, shape) for x in arrays)
 
 
 def broadcast_to(x: Tensor, /, shape: Integers) -> Tensor:
@@ -43,8 +80,12 @@ def squeeze(x: Tensor, /, axis: Integers | None = None) -> Tensor:
     return ops.squeeze(x, axis)
 
 
-def expand_dims(x: Tensor, /, axis: int = 0) -> Tensor:
-    return ops.expand_dims(x, axis)
+def expand_dims(x: Tensor, /, axis: Integers = 0) -> Tensor:
+    """Adds an axis of size 1 at each of those places in the result."""
+    places = _axes.distinct("expand_dims", axis, checked_tensor("expand_dims", x).ndim + len(listed(axis)))
+    for place in sorted(places):
+        x = ops.expand_dims(x, place)
+    return x if places else x[...]
 
 
 def contiguous(x: Tensor, /) -> Tensor:
@@ -63,6 +104,30 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
     if shapes and (len(set(shapes)) > 1 or not -len(shapes[0]) - 1 <= axis <= len(shapes[0])):
         raise ArgumentError(f"stack: the shapes {shapes} do not stack on axis {axis}")
     return ops.concat([ops.expand_dims(x, axis) for x in arrays], axis)
+
+
+def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """A view for each position on that axis, which they lack."""
+    axis = _axes.from_start("unstack", axis, checked_tensor("unstack", x).ndim)
+    return tuple(ops.squeeze(ops.slice(x, axis, n, n + 1, 1), axis) for n in range(x.shape[axis]))
+
+
+def roll(x: Tensor, /, shift: Integers, *, axis: Integers | None = None) -> Tensor:
+    """Shifts the elements towards the end of each axis, or else of the flattened tensor. They wrap around."""
+    checked_tensor("roll", x)
+    if axis is None:
+        return ops.reshape(roll(ops.reshape(x, x.size), shift, axis=0), x.shape)
+    axes = [_axes.from_start("roll", one, x.ndim) for one in listed(axis)]
+    shifts = [_axes.integer("roll", "a shift", one) for one in listed(shift)]
+    if len(shifts) not in (1, len(axes)):
+        raise ArgumentError(f"roll: the shifts {shift} and the axes {axis} differ in number")
+    rolled = x
+    for along, distance in zip(axes, itertools.cycle(shifts)):
+        size = x.shape[along]
+        if size and distance % size:
+            head, tail = tuple_ops.split(rolled, [-distance % size, distance % size], along)
+            rolled = ops.concat([tail, head], along)
+    return +x if rolled is x else rolled
 
 
 def split(x: Tensor, /, split_size_or_sections: Integers, dim: int = 0) -> tuple[Tensor, ...]:

@@ -1,8 +1,8 @@
-"""Between tensors and Python's numbers, alone or in nested lists."""
+"""Between tensors and Python's numbers: alone, in nested lists or in buffers."""
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,13 @@ from ._kiln import ops
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-_MAX_RANK = 8
+MAX_RANK = 8
 _NESTS = list, tuple, range
+_BUFFER_KINDS = {
+    letter: kind
+    for kind, letters in {"bool": "?", "int": "bhilqn", "uint": "BHILQN", "float": "efd"}.items()
+    for letter in letters
+}
 
 # For each type but bool, the open interval of the finite numbers that it can take. A float truncates to an
 # integer, and rounds to infinity from halfway between the greatest float and the next power of two.
@@ -57,6 +62,13 @@ def check_elements(elements: Iterable[Any], dtype: DType) -> None:
             raise error(f"asarray: {element} does not fit {_name(dtype)}")
 
 
+def check_bounds(op: str, bounds: Iterable[Any], dtype: DType) -> None:
+    """For the first and last elements of a sequence."""
+    for bound in bounds:
+        if not _fits(bound, dtype):
+            raise ArgumentError(f"{op}: {bound} does not fit {_name(dtype)}")
+
+
 def may_overflow(source: DType, target: DType) -> bool:
     """Whether the source type has a value that the target cannot take."""
     if DType.bool in (source, target):
@@ -88,8 +100,8 @@ def flatten(nested: object) -> tuple[list[int], tuple[Any, ...]]:
         sizes = {len(item) if isinstance(item, _NESTS) else -1 for item in level}
         if len(sizes) > 1:
             raise ArgumentError(f"asarray: the lists at depth {len(shape)} differ in length")
-        if len(shape) == _MAX_RANK:
-            raise LimitError(f"asarray: a tensor has at most {_MAX_RANK} axes")
+        if len(shape) == MAX_RANK:
+            raise LimitError(f"asarray: a tensor has at most {MAX_RANK} axes")
         shape.append(sizes.pop())
         level = tuple(itertools.chain.from_iterable(level))
         kinds = set(map(type, level))
@@ -113,10 +125,35 @@ def from_nested(nested: object, backend: Backend, dtype: DType | None = None) ->
     return from_flat(shape, numbers, backend, dtype)
 
 
-def to_nested(x: "Tensor") -> Any:
+def from_bytes(shape: Sequence[int], elements: Any, backend: Backend, dtype: DType) -> "Tensor":
+    """`elements` is a contiguous buffer."""
+    return ops.reshape(_kiln.TensorBase._from_bytes(backend, elements, dtype._code), shape)._detach()
+
+
+def buffer_of(obj: Any) -> memoryview | None:
+    try:
+        return memoryview(obj)
+    except TypeError:
+        return None
+
+
+def from_buffer(buffer: memoryview, backend: Backend) -> "Tensor":
+    """A copy, of the type that the buffer's format has in the `struct` module."""
+    kind = _BUFFER_KINDS.get(buffer.format.lstrip("@=<"))
+    if kind is None:
+        raise ArgumentError(f"asarray: Kiln has no type for a buffer of the format {buffer.format!r}")
+    dtype = DType.bool if kind == "bool" else DType[f"{kind}{8 * buffer.itemsize}"]
+    return from_bytes(buffer.shape or (), buffer if buffer.c_contiguous else buffer.tobytes(), backend, dtype)
+
+
+def to_bytes(x: "Tensor") -> bytearray:
     elements = bytearray(x.size * x.dtype.itemsize)
     _kiln.to_host(x, elements)
-    wide = memoryview(_kiln.widen(elements, x._type))
+    return elements
+
+
+def to_nested(x: "Tensor") -> Any:
+    wide = memoryview(_kiln.widen(to_bytes(x), x._type))
     level: list[Any] = list(
         wide.cast("d") if x.dtype.is_floating_point else wide.cast("Q" if x.dtype is DType.uint64 else "q")
     )

@@ -5,7 +5,8 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
-from typing import Any, TypeAlias, final
+from types import ModuleType
+from typing import Any, SupportsIndex, TypeAlias, final
 
 from . import _kiln, _numbers, _subscripts
 from ._backend import DLPACK_CPU, DLPACK_CUDA, Backend, backend_at, default_backend, dlpack_device
@@ -22,6 +23,9 @@ Integers: TypeAlias = int | Sequence[int]
 
 _Binary: TypeAlias = Callable[["Tensor", Operand], "Tensor"]
 
+API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
+"""The revisions of the array API that a caller may ask for. The package follows the last."""
+
 _DTYPES = {dtype._code: dtype for dtype in DType}
 _MAX_PRINTED = 64
 
@@ -29,6 +33,12 @@ _MAX_PRINTED = 64
 def listed(option: Any) -> list[Any]:
     """One number stands for a list of one."""
     return list(option) if isinstance(option, Sequence) or getattr(option, "ndim", 0) > 0 else [option]
+
+
+def checked_tensor(op: str, x: object) -> "Tensor":
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{op}() takes a kiln.Tensor, not {type(x)}; convert it with kiln.asarray")
+    return x
 
 
 def _unary(op: Callable[..., "Tensor"]) -> Callable[["Tensor"], "Tensor"]:
@@ -108,8 +118,16 @@ class Tensor(_kiln.TensorBase):
             raise ArgumentError(f"T: the shape {self.shape} is no matrix's; see mT and kiln.permute_dims")
         return self.mT
 
-    def to_device(self, device: Backend | str, /) -> "Tensor":
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """The package itself, which has the array API's functions."""
+        if api_version not in (None, *API_VERSIONS):
+            raise ArgumentError(f"api_version is one of {', '.join(API_VERSIONS)}, not {api_version!r}")
+        return importlib.import_module("kiln")
+
+    def to_device(self, device: Backend | str, /, *, stream: None = None) -> "Tensor":
         """A copy on that backend."""
+        if stream is not None:
+            raise ArgumentError("to_device: a backend works on the default stream, so stream must be None")
         backend = default_backend(device)
         if backend is self.device:
             return ops.astype(self, self.dtype)  # which puts the copy off until one is needed
@@ -135,10 +153,19 @@ class Tensor(_kiln.TensorBase):
     __ne__: Callable[["Tensor", object], "Tensor"] = _equality(ops.not_equal)  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _unary(ops.negative), _unary(ops.abs), _unary(ops.bitwise_invert)
 
-    __pos__ = __copy__ = _unary(ops.clone)
+    __pos__ = _unary(ops.clone)
+
+    def __copy__(self) -> "Tensor":
+        """A quantized tensor stays so. Its parts never change, so the copy shares them."""
+        return self._detach() if self.is_quantized else ops.clone(self)
 
     def __deepcopy__(self, memo: object) -> "Tensor":
-        return ops.clone(self)
+        return self.__copy__()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        from . import _pickling  # which imports this module
+
+        return _pickling.reduce(self, operator.index(protocol))
 
     def __getitem__(self, key: _subscripts.Key) -> "Tensor":
         part = _subscripts.get(self, key)
@@ -182,6 +209,9 @@ class Tensor(_kiln.TensorBase):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)

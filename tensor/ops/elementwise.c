@@ -42,10 +42,20 @@ UNARY(exp2, REAL, ANY)
 UNARY(expm1, REAL, ANY)
 UNARY(log, REAL, ANY)
 UNARY(log2, REAL, ANY)
+UNARY(log10, REAL, ANY)
 UNARY(log1p, REAL, ANY)
 UNARY(sin, REAL, ANY)
 UNARY(cos, REAL, ANY)
+UNARY(tan, REAL, ANY)
+UNARY(asin, REAL, ANY)
+UNARY(acos, REAL, ANY)
+UNARY(atan, REAL, ANY)
+UNARY(sinh, REAL, ANY)
+UNARY(cosh, REAL, ANY)
 UNARY(tanh, REAL, ANY)
+UNARY(asinh, REAL, ANY)
+UNARY(acosh, REAL, ANY)
+UNARY(atanh, REAL, ANY)
 UNARY(erf, REAL, ANY)
 UNARY(floor, SAME, NUMBER)
 UNARY(ceil, SAME, NUMBER)
@@ -54,6 +64,7 @@ UNARY(round, SAME, NUMBER)
 UNARY(isnan, TEST, ANY)
 UNARY(isinf, TEST, ANY)
 UNARY(isfinite, TEST, ANY)
+UNARY(signbit, TEST, ANY)
 UNARY(logical_not, LOGICAL, ANY)
 UNARY(bitwise_invert, SAME, BITS)
 UNARY(bitwise_count, SAME, INTEGER)
@@ -69,6 +80,10 @@ BINARY(floor_divide, SAME, NUMBER)
 BINARY(remainder, SAME, NUMBER)
 BINARY(fmod, SAME, NUMBER)
 BINARY(pow, SAME, NUMBER)
+BINARY(atan2, REAL, ANY)
+BINARY(hypot, REAL, ANY)
+BINARY(logaddexp, REAL, ANY)
+BINARY(copysign, REAL, ANY)
 BINARY(equal, TEST, ANY)
 BINARY(not_equal, TEST, ANY)
 BINARY(less, TEST, ANY)
@@ -87,6 +102,20 @@ BINARY(bitwise_right_shift, SAME, INTEGER)
 kiln_tensor *kiln_fma(kiln_tensor *a, kiln_tensor *b, kiln_tensor *c) {
   static Elementwise rule = ELEMENTWISE(elementwise_text, fma, SAME, KIND_NUMBER);
   return elementwise_call(&rule, TENSORS(a, b, c));
+}
+
+/* The step is that of the result's own type, rather than of the f32 that a narrow float computes in. */
+kiln_tensor *kiln_nextafter(kiln_tensor *a, kiln_tensor *b) {
+  static Elementwise usual = ELEMENTWISE(elementwise_text, nextafter, REAL, KIND_ANY);
+  static Elementwise in_f16 = ELEMENTWISE(elementwise_text, nextafter_f16, REAL, KIND_ANY);
+  static Elementwise in_bf16 = ELEMENTWISE(elementwise_text, nextafter_bf16, REAL, KIND_ANY);
+  OpCall op;
+  kiln_type type = KILN_NO_TYPE;
+  if (!op_begin(&op, "nextafter", TENSORS(a, b), NO_TENSORS) || !op_common_type(&op, TENSORS(a, b), &type))
+    return op_end(&op, NULL);
+  type = is_float(type) ? type : op.float_type;
+  Elementwise *rule = type == KILN_F16 ? &in_f16 : type == KILN_BF16 ? &in_bf16 : &usual;
+  return op_end(&op, op_elementwise(&op, rule, TENSORS(a, b)));
 }
 
 /* A bound past a float type's range is harmless unless elements are clipped to it, which its sign tells. */

@@ -94,10 +94,25 @@ static kiln_tensor *hardsigmoid(kiln_tensor *x) {
   X(expm1,                unary,  kiln_expm1,                FLOATS,            expm1(a),                    REAL, 4) \
   X(log,                  unary,  kiln_log,                  FLOATS,            log(a),                      REAL, 4) \
   X(log2,                 unary,  kiln_log2,                 FLOATS,            log2(a),                     REAL, 4) \
+  X(log10,                unary,  kiln_log10,                FLOATS,            log10(a),                    REAL, 4) \
   X(log1p,                unary,  kiln_log1p,                FLOATS,            log1p(a),                    REAL, 4) \
   X(sin,                  unary,  kiln_sin,                  FLOATS,            sin(a),                      REAL, 4) \
   X(cos,                  unary,  kiln_cos,                  FLOATS,            cos(a),                      REAL, 4) \
+  X(tan,                  unary,  kiln_tan,                  FLOATS,            tan(a),                      REAL, 4) \
+  X(asin,                 unary,  kiln_asin,                 FLOATS,            asin(a),                     REAL, 4, -1, 1) \
+  X(acos,                 unary,  kiln_acos,                 FLOATS,            acos(a),                     REAL, 4, -1, 1) \
+  X(atan,                 unary,  kiln_atan,                 FLOATS,            atan(a),                     REAL, 4) \
+  X(sinh,                 unary,  kiln_sinh,                 FLOATS,            sinh(a),                     REAL, 4) \
+  X(cosh,                 unary,  kiln_cosh,                 FLOATS,            cosh(a),                     REAL, 4) \
   X(tanh,                 unary,  kiln_tanh,                 FLOATS,            tanh(a),                     REAL, 4) \
+  X(asinh,                unary,  kiln_asinh,                FLOATS,            asinh(a),                    REAL, 4) \
+  X(acosh,                unary,  kiln_acosh,                FLOATS,            acosh(a),                    REAL, 4, 0, 9) \
+  X(atanh,                unary,  kiln_atanh,                FLOATS,            atanh(a),                    REAL, 4, -1, 1) \
+  X(atan2,                binary, kiln_atan2,                FLOATS,            atan2(a, b),                 REAL, 4) \
+  X(hypot,                binary, kiln_hypot,                FLOATS,            hypot(a, b),                 REAL, 4) \
+  X(logaddexp,            binary, kiln_logaddexp,            FLOATS,            (double)logl(expl(a) + expl(b)),REAL, 4, .floor = 0.5) \
+  X(copysign,             binary, kiln_copysign,             NUMBERS,           copysign(a, b),              REAL) \
+  X(signbit,              unary,  kiln_signbit,              ALL_TYPES,         signbit(a) != 0,             TEST) \
   X(erf,                  unary,  kiln_erf,                  FLOATS,            erf(a),                      REAL, 4) \
   X(floor,                unary,  kiln_floor,                NUMBERS,           floor(a),                    SAME) \
   X(ceil,                 unary,  kiln_ceil,                 NUMBERS,           ceil(a),                     SAME) \
@@ -226,8 +241,19 @@ static void infinite_activations(Trial *t) {
 /* A check takes -0 for 0, but not their reciprocals. */
 static void signed_zeros(Trial *t) {
   kiln_tensor *zeros = VECTOR(t, t->type, -0.0, 0);
+  CHECK_VECTOR(t, kiln_signbit(zeros), KILN_BOOL, 1, 0);
+  CHECK_VECTOR(t, kiln_copysign(kiln_scalar(2), zeros), t->type, -2, 2);
   CHECK_VECTOR(t, kiln_reciprocal(kiln_sign(zeros)), t->type, INFINITY, INFINITY);
   CHECK_VECTOR(t, kiln_reciprocal(kiln_gelu(zeros)), t->type, -INFINITY, INFINITY);
+}
+
+/* The steps are exact, so the differences show them in any type. */
+static void next_values(Trial *t) {
+  int precision = t->type == KILN_F16 ? 11 : t->type == KILN_BF16 ? 8 : t->type == KILN_F32 ? 24 : 53;
+  double step = ldexp(1, 1 - precision);
+  kiln_tensor *x = VECTOR(t, t->type, 1, 1, -2, 3, NAN), *towards = VECTOR(t, t->type, 2, 0, -INFINITY, 3, 1);
+  CHECK_VECTOR(t, kiln_subtract(kiln_nextafter(x, towards), x), t->type, step, -step / 2, -2 * step, 0, NAN);
+  CHECK_VECTOR(t, kiln_sign(kiln_nextafter(VECTOR(t, t->type, 0), kiln_scalar(-1))), t->type, -1);
 }
 
 /* The reference is in long double, since erfc magnifies the rounding of its argument. */
@@ -303,6 +329,7 @@ static void errors(Trial *t) {
               *bytes = VECTOR(t, KILN_U8, 1);
   CHECK_REFUSED(t, kiln_add(x, y), "add(f32[2, 3], f32[4])", "broadcast");
   CHECK_REFUSED(t, kiln_exp(kiln_multiply(kiln_add(x, y), NULL)), "add(f32[2, 3], f32[4])");
+  CHECK_REFUSED(t, kiln_nextafter(x, y), "nextafter(f32[2, 3], f32[4])", "broadcast");
   CHECK_REFUSED(t, kiln_add(x, NULL), "add(f32[2, 3])", "NULL");
   CHECK_REFUSED(t, kiln_bitwise_and(x, x), "bitwise_and(f32[2, 3], f32[2, 3])", "integer");
   CHECK_REFUSED(t, kiln_add(bytes, kiln_scalar_int(-1)), "add(u8[1], -1)", "does not fit u8");
@@ -332,6 +359,7 @@ const Case math_cases[] = {
     {"far_out", far_out, TYPE(F32), PLAIN},
     {"activations/infinite", infinite_activations, FLOATS, PLAIN},
     {"sign/zeros", signed_zeros, FLOATS, PLAIN},
+    {"nextafter", next_values, FLOATS, PLAIN},
     {"gelu/tail", gelu_tail, FLOATS, PLAIN},
     {"hardsigmoid/near_zero", hardsigmoid_near_zero, TYPE(F32) | TYPE(F64), PLAIN},
     {"integer_division", integer_division, TYPE(I32), PLAIN},

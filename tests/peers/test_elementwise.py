@@ -26,7 +26,8 @@ def peer(name):
 @each(
     ("negative abs square sign floor ceil trunc round relu", NUMBERS, EXACT),
     ("reciprocal sqrt rsqrt exp exp2 expm1 log log2 log1p sin cos tanh erf sigmoid", NUMBERS, 4),
-    ("logical_not", ALL_TYPES, EXACT),
+    ("log10 tan asin acos atan sinh cosh asinh acosh atanh", NUMBERS, 4),
+    ("logical_not signbit", ALL_TYPES, EXACT),
     ("bitwise_invert", BITS, EXACT),
 )
 def test_unary(draw, name, types, ulps):
@@ -45,6 +46,8 @@ def test_classes(draw, name):
     ("logical_and logical_or logical_xor", ALL_TYPES, EXACT),
     ("subtract", NUMBERS, EXACT),
     ("divide", NUMBERS, 1),
+    ("atan2 hypot", FLOATS, 4),
+    ("copysign", NUMBERS, EXACT),
     ("bitwise_and bitwise_or bitwise_xor", BITS, EXACT),
 )
 def test_binary(draw, name, types, ulps):
@@ -63,6 +66,19 @@ def test_binary_with_a_positive_operand(draw, name, types, ulps):
     shape = draw.among(types).shape()
     x, y = draw.tensor(shape, low=-9, high=9), draw.tensor(draw.broadcasting_to(shape), low=1, high=5)
     draw.compare(getattr(kiln, name), peer(name), x, y, ulps=ulps, scale=0)
+
+
+def test_logaddexp(draw):
+    shape = draw.among(FLOATS).shape()
+    x, y = draw.tensor(shape, low=-30, high=30), draw.tensor(draw.broadcasting_to(shape))
+    draw.compare(kiln.logaddexp, torch.logaddexp, x, y, ulps=4, scale=0.5)
+
+
+def test_nextafter(draw):
+    shape = draw.among(FLOATS).shape()
+    x, y = draw.tensor(shape), draw.tensor(draw.broadcasting_to(shape))
+    expected = torch.nextafter(x.theirs.to(draw.dtype), y.theirs.to(draw.dtype))
+    draw.check(kiln.nextafter(x.ours, y.ours), expected, EXACT)
 
 
 def test_mixed_types_promote_alike(draw):
@@ -162,7 +178,8 @@ def test_backward_from_the_input(draw, name, options):
 def test_special_values(device, dtype):
     specials = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0, 1, -1, 2], dtype=dtype)
     ours = kiln.asarray(specials, device=device)
-    for name in ["pow", "divide", "floor_divide", "remainder", "fmod", "maximum", "less_equal"]:
+    names = "pow divide floor_divide remainder fmod maximum less_equal atan2 hypot logaddexp nextafter"
+    for name in names.split():
         actual = getattr(kiln, name)(ours[:, None], ours).numpy()
         expected = peer(name)(specials[:, None], specials)
         torch.testing.assert_close(

@@ -396,7 +396,6 @@ def test_a_kernel_applies_to_tensors(kernels, on):
         ("kiln.asarray(GRID * 1j)", kiln.ArgumentError, "complex"),
         ("kiln.asarray(GRID.astype(object))", kiln.ArgumentError, "no type for NumPy's object"),
         ("kiln.argmax(x) + 2**64", OverflowError, "add: 18446744073709551616 does not fit"),
-        ("kiln.arange(2**53 - 1, 2**53 + 1)", kiln.ArgumentError, "9007199254740993"),
         ("kiln.uniform(1, -(2**53) - 1, 0, dtype=kiln.int64)", kiln.ArgumentError, "9007199254740993"),
         ("x[[0, 1], [0, 1, 2]]", IndexError, r"\(2,\), \(3,\)\] do not broadcast"),
         ("kiln.from_dlpack([1])", TypeError, "__dlpack__"),

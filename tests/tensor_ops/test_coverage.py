@@ -37,6 +37,7 @@ def test_each_binding_has_a_python_form():
 def test_each_python_op_is_compared_with_pytorch():
     no_peer = {"compile", "default_backend", "devices", "evaluate", "load"}
     no_peer |= {"memory_usage", "profile", "set_memory_limit", "trim"}
-    ops = {name for name, op in vars(kiln).items() if callable(op) and not isinstance(op, type)} - no_peer
+    public = {name: op for name, op in vars(kiln).items() if name[0] != "_"}
+    ops = {name for name, op in public.items() if callable(op) and not isinstance(op, type)} - no_peer
     words = set(re.findall(r"\w+", code_in("tests/peers/*.py")))
     assert {name for name in ops if re.sub(r"[123]d$", "", name) not in words and name not in words} == set()

@@ -51,11 +51,32 @@ kiln_tensor *kiln_exp2(kiln_tensor *x);
 kiln_tensor *kiln_expm1(kiln_tensor *x);
 kiln_tensor *kiln_log(kiln_tensor *x);
 kiln_tensor *kiln_log2(kiln_tensor *x);
+kiln_tensor *kiln_log10(kiln_tensor *x);
 kiln_tensor *kiln_log1p(kiln_tensor *x);
 kiln_tensor *kiln_sin(kiln_tensor *x);
 kiln_tensor *kiln_cos(kiln_tensor *x);
+kiln_tensor *kiln_tan(kiln_tensor *x);
+kiln_tensor *kiln_asin(kiln_tensor *x);
+kiln_tensor *kiln_acos(kiln_tensor *x);
+kiln_tensor *kiln_atan(kiln_tensor *x);
+kiln_tensor *kiln_sinh(kiln_tensor *x);
+kiln_tensor *kiln_cosh(kiln_tensor *x);
 kiln_tensor *kiln_tanh(kiln_tensor *x);
+kiln_tensor *kiln_asinh(kiln_tensor *x);
+kiln_tensor *kiln_acosh(kiln_tensor *x);
+kiln_tensor *kiln_atanh(kiln_tensor *x);
 kiln_tensor *kiln_erf(kiln_tensor *x);
+
+/* Likewise: the angle of the point (b, a), its distance from the origin, and log(exp(a) + exp(b)). Nothing
+ * overflows on the way. Where logaddexp cancels to near 0, its error may be 4 f64 ulp of the larger operand. */
+kiln_tensor *kiln_atan2(kiln_tensor *a, kiln_tensor *b);
+kiln_tensor *kiln_hypot(kiln_tensor *a, kiln_tensor *b);
+kiln_tensor *kiln_logaddexp(kiln_tensor *a, kiln_tensor *b);
+
+/* `a` with the sign of `b`, and the next value of the result's type from `a` towards `b`. Integers and bools give
+ * the backend's float type. */
+kiln_tensor *kiln_copysign(kiln_tensor *a, kiln_tensor *b);
+kiln_tensor *kiln_nextafter(kiln_tensor *a, kiln_tensor *b);
 
 /* They keep the type. `round` sends ties to the even neighbour. */
 kiln_tensor *kiln_floor(kiln_tensor *x);
@@ -73,6 +94,7 @@ kiln_tensor *kiln_greater_equal(kiln_tensor *a, kiln_tensor *b);
 kiln_tensor *kiln_isnan(kiln_tensor *x);
 kiln_tensor *kiln_isinf(kiln_tensor *x);
 kiln_tensor *kiln_isfinite(kiln_tensor *x);
+kiln_tensor *kiln_signbit(kiln_tensor *x);
 kiln_tensor *kiln_logical_and(kiln_tensor *a, kiln_tensor *b);
 kiln_tensor *kiln_logical_or(kiln_tensor *a, kiln_tensor *b);
 kiln_tensor *kiln_logical_xor(kiln_tensor *a, kiln_tensor *b);
