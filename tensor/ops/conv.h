@@ -1,8 +1,13 @@
-/* A convolution's checked geometry, and views of its input. */
+/* The parts of a convolution. conv.c has the ops, and picks among the algorithms. */
 #ifndef KILN_TENSOR_OPS_CONV_H
 #define KILN_TENSOR_OPS_CONV_H
 
 #include "tensor/ops/windows.h"
+
+/* With fewer channels than this, a matmul's tiles are mostly padding. */
+enum { FEW_CHANNELS = 16 };
+
+/* conv_geometry.c */
 
 typedef struct Conv {
   Windows windows;
@@ -15,16 +20,82 @@ typedef struct Conv {
 bool op_conv(OpCall *op, const kiln_tensor *x, const kiln_tensor *weight, const kiln_conv_options *options,
              Conv *conv);
 
+/* The windows of the last spatial axis. */
+static inline WindowAxis row_window(const Conv *conv) {
+  return conv->windows.axes[conv->windows.rank - 1];
+}
+
+/* The pixels of one image of a [N, C, ...] tensor. */
+int64_t image_size(const Strided *shape);
+
+/* Whether each output pixel comes from the input pixel at its own position alone. */
+bool is_pointwise(const Conv *conv);
+
+/* How many phases a transposed convolution's outputs have, which is the product of its strides; else 1. It is
+ * INT64_MAX if a phase would be empty. */
+int64_t phase_count(const Conv *conv);
+
+/* As window_defines, with U and TRANSPOSED too. */
+DefineList conv_defines(const Conv *conv);
+
+/* conv_layouts.c */
+
+/* The elements in 16 bytes, on which a GPU's vectors and TMA's rows must start. */
+static inline int64_t vector_length(kiln_type type) {
+  return 16 / bytes_of(type);
+}
+
+/* A multiple of `step` that cuts `size` into the fewest tiles of about `most`, with the least left over. */
+int64_t even_tile(int64_t size, int64_t most, int64_t step);
+
 /* x with its channels in groups, as [N, D, H, W, G, C]. */
 kiln_tensor *as_groups(kiln_tensor *x, int64_t groups);
 
-/* x with adjacent channels, which may take a copy. */
-kiln_tensor *to_channels_last(kiln_tensor *x);
+/* Those groups as [N * D, H, W, G, C]. */
+kiln_tensor *as_slices(kiln_tensor *groups);
+
+/* A kernel's argument that has only a shape, which is the result's [N, D, H, W]. */
+kiln_tensor *result_pixels(OpCall *op, const Conv *conv);
+
+/* x with adjacent channels, or with adjacent pixels. Either may take a copy. */
+kiln_tensor *to_channels_last(OpCall *op, kiln_tensor *x);
+kiln_tensor *to_planar(OpCall *op, kiln_tensor *x);
+
+typedef struct RowPadding {
+  int64_t before;          /* The columns of zeros at the start of a row. */
+  int64_t width, channels; /* Zeros at the ends bring a row and a group to these sizes. */
+} RowPadding;
+
+/* A copy of x's groups, as [N, D, H, W, G, C], in which each row of a group is one run of memory. */
+kiln_tensor *pad_rows(OpCall *op, kiln_tensor *x, int64_t groups, RowPadding padding);
 
 /* With adjacent channels and its padding in place, each row of a window is one run of memory. join_rows
- * copies x so, and views it as as_groups does, but with an overlapping run of [taps, C] for each pixel's
- * channels. It changes `conv` to the convolution of that view, whose windows are one tap wide. */
+ * copies x so, with `channels` to a group, and views it as as_groups does, but with an overlapping run of
+ * [taps, channels] for each pixel. It changes `conv` to the convolution of that view, whose windows are one
+ * tap wide. */
 bool can_join_rows(const Conv *conv);
-kiln_tensor *join_rows(OpCall *op, kiln_tensor *x, Conv *conv);
+kiln_tensor *join_rows(OpCall *op, kiln_tensor *x, int64_t channels, Conv *conv);
+
+/* A copy of x, as [N, C, D, H, stride, shifts, outputs]. Under the tap at an offset of shift * stride + phase,
+ * a row of the result has the run [phase, shift]. */
+kiln_tensor *split_phases(OpCall *op, kiln_tensor *x, const Conv *conv);
+
+/* Algorithms. A convolution's result has x's order in memory. */
+
+typedef struct ConvProblem {
+  Conv conv;
+  kiln_tensor *x, *weight;
+  int64_t inputs, outputs; /* These count the channels of one group. */
+  kiln_tensor *bias;       /* A convolution has this. */
+  kiln_tensor *grad;       /* A weight's gradient has this instead. */
+} ConvProblem;
+
+/* Each takes a ConvProblem, as an Algorithm. conv_gemm.c needs every phase to have outputs. */
+kiln_tensor *convolve_by_gemm(OpCall *op, const void *context);
+kiln_tensor *convolve_directly(OpCall *op, const void *context);
+
+/* conv_weight.c: these give the weight's gradient, in any order, of a convolution that is not transposed. */
+kiln_tensor *correlate_by_gemm(OpCall *op, const void *context);
+kiln_tensor *correlate_directly(OpCall *op, const void *context);
 
 #endif

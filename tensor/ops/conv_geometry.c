@@ -1,4 +1,4 @@
-/* A convolution's checks, and the views of its input that the kernels take. */
+/* A convolution's checks, and what follows from its shapes. */
 #include "tensor/ops/conv.h"
 
 #include "base/bits.h"
@@ -65,37 +65,43 @@ bool op_conv(OpCall *op, const kiln_tensor *x, const kiln_tensor *weight, const 
   return op_shape(op, conv->result.shape, rank);
 }
 
-/* Views */
+/* Facts */
 
-kiln_tensor *as_groups(kiln_tensor *x, int64_t groups) {
-  x = channels_to_end(as_volume(x));
-  const int64_t *shape = x->layout.shape;
-  return kiln_reshape(x, KILN_SHAPE(shape[0], shape[1], shape[2], shape[3], groups, shape[4] / groups));
+int64_t image_size(const Strided *shape) {
+  int64_t size = 1;
+  for (int axis = 2; axis < shape->rank; axis++)
+    size *= shape->shape[axis];
+  return size;
 }
 
-kiln_tensor *to_channels_last(kiln_tensor *x) {
-  return x->layout.strides[1] == 1 ? x : channels_from_end(kiln_contiguous(channels_to_end(x)));
+bool is_pointwise(const Conv *conv) {
+  bool is = true;
+  for (const WindowAxis *axis = conv->windows.axes; axis < conv->windows.axes + conv->windows.rank; axis++)
+    is &= axis->taps == 1 && axis->stride == 1 && axis->padding == 0 && axis->dilation == 1;
+  return is;
 }
 
-bool can_join_rows(const Conv *conv) {
-  WindowAxis across = conv->windows.axes[conv->windows.rank - 1];
-  return !conv->transposed && across.taps > 1 && across.dilation == 1 && across.padding < across.taps;
+int64_t phase_count(const Conv *conv) {
+  int64_t count = 1;
+  for (int i = 0; conv->transposed && i < conv->windows.rank; i++) {
+    if (conv->windows.axes[i].stride > conv->result.shape[2 + i])
+      return INT64_MAX;
+    count *= conv->windows.axes[i].stride;
+  }
+  return count;
 }
 
-kiln_tensor *join_rows(OpCall *op, kiln_tensor *x, Conv *conv) {
-  enum { WIDTH = 3, GROUP = 4, CHANNEL = 5 };
-  WindowAxis *across = &conv->windows.axes[conv->windows.rank - 1];
-  x = as_groups(x, conv->groups);
-  const int64_t *shape = x->layout.shape, width = shape[WIDTH] + 2 * across->padding;
-  kiln_tensor *padded = kiln_transpose(
-      op_zeros(op, KILN_SHAPE(shape[0], shape[1], shape[2], shape[GROUP], width, shape[CHANNEL]), x->type),
-      WIDTH, GROUP);
-  op_store(op, kiln_slice(padded, WIDTH, across->padding, width - across->padding, 1), x);
-  Strided rows = padded->layout;
-  rows.shape[WIDTH] = conv->result.shape[conv->result.rank - 1];
-  rows.strides[WIDTH] = across->stride * shape[CHANNEL];
-  rows.shape[CHANNEL] *= across->taps;
-  rows.strides[CHANNEL] = 1;
-  *across = (WindowAxis){.taps = 1, .stride = 1, .dilation = 1};
-  return op_view(op, padded, &rows);
+/* A transposed convolution slides its taps backwards, one position at a time, over a spread-out input. */
+DefineList conv_defines(const Conv *conv) {
+  if (!conv->transposed)
+    return window_defines(&conv->windows);
+  Windows backwards = conv->windows;
+  for (WindowAxis *axis = backwards.axes; axis < backwards.axes + backwards.rank; axis++)
+    *axis = (WindowAxis){axis->taps, 1, -axis->padding, -axis->dilation};
+  DefineList defines = window_defines(&backwards);
+  define(&defines, "TRANSPOSED", true);
+  static const char *const names[] = {"UD", "UH", "UW"};
+  for (int i = 0; i < backwards.rank; i++)
+    define(&defines, names[KILN_MAX_SPATIAL_RANK - backwards.rank + i], conv->windows.axes[i].stride);
+  return defines;
 }

@@ -68,8 +68,8 @@ static bool prepare(OpCall *op, kiln_tensor *x, kiln_tensor *offset, kiln_tensor
   return true;
 }
 
-static kiln_tensor *grouped_input(const Deform *deform, kiln_tensor *x) {
-  return kiln_squeeze(as_groups(to_channels_last(x), deform->groups), KILN_AXES(1));
+static kiln_tensor *grouped_input(OpCall *op, const Deform *deform, kiln_tensor *x) {
+  return kiln_squeeze(as_groups(to_channels_last(op, x), deform->groups), KILN_AXES(1));
 }
 
 static kiln_tensor *sample(OpCall *op, const Deform *deform, kiln_tensor *input) {
@@ -88,7 +88,8 @@ kiln_tensor *kiln_deform_conv2d(kiln_tensor *x, kiln_tensor *offset, kiln_tensor
   if (!op_begin(&op, "deform_conv2d", operands, optional) ||
       !prepare(&op, x, offset, weight, mask, options, &deform))
     return op_end(&op, NULL);
-  return op_end(&op, kiln_conv(sample(&op, &deform, grouped_input(&deform, x)), weight, bias, &deform.plain));
+  return op_end(&op,
+                kiln_conv(sample(&op, &deform, grouped_input(&op, &deform, x)), weight, bias, &deform.plain));
 }
 
 static kiln_tensor *backward_input(OpCall *op, const Deform *deform, kiln_tensor *grad_samples,
@@ -125,15 +126,16 @@ static void backward_offsets(OpCall *op, const Deform *deform, kiln_tensor *grad
 static void backward(OpCall *op, const Deform *deform, kiln_tensor *grad, kiln_tensor *x, kiln_tensor *weight,
                      kiln_tensor **const *wanted, kiln_tensor **grads) {
   bool wants_offsets = wanted[GRAD_OFFSET] || wanted[GRAD_MASK];
-  kiln_tensor *input = wants_offsets || wanted[GRAD_WEIGHT] ? grouped_input(deform, x) : NULL;
+  kiln_tensor *input = wants_offsets || wanted[GRAD_WEIGHT] ? grouped_input(op, deform, x) : NULL;
   if (wanted[GRAD_WEIGHT])
     grads[GRAD_WEIGHT] = kiln_conv_backward_weight(grad, sample(op, deform, input), weight, &deform->plain);
   if (!wants_offsets && !wanted[GRAD_X])
     return;
   kiln_tensor *like_picture = channels_from_end(op_uniform(op, 0, &deform->picture, x->type));
-  kiln_tensor *grad_picture = kiln_conv_backward_input(grad, like_picture, weight, &deform->plain);
-  kiln_tensor *grad_samples = kiln_reshape(channels_to_end(to_channels_last(grad_picture)),
-                                           deform->samples.shape, deform->samples.rank);
+  kiln_tensor *grad_picture =
+      kiln_conv_backward_input(to_channels_last(op, grad), like_picture, weight, &deform->plain);
+  kiln_tensor *grad_samples =
+      kiln_reshape(channels_to_end(grad_picture), deform->samples.shape, deform->samples.rank);
   if (wants_offsets)
     backward_offsets(op, deform, grad_samples, input, grads);
   if (wanted[GRAD_X])

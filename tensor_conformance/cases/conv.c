@@ -7,6 +7,7 @@ typedef struct ConvCase {
   kiln_conv_options options;
   int64_t offset_groups; /* of a deformable one */
   bool is_bare;          /* with no bias and no mask */
+  bool is_channels_last; /* for the cases that set the order of their operands */
 } ConvCase;
 
 typedef struct ConvOperands {
@@ -74,6 +75,33 @@ static void conv(Trial *t) {
   ConvOperands c = make_conv(t);
   add_products(&c);
   kiln_tensor *x = c.x->tensor, *weight = c.weight->tensor, *grad = c.grad->tensor;
+  check_close(t, kiln_conv(x, weight, c.bias, &c.options), c.y, 1);
+  check_close(t, kiln_conv_backward_input(grad, x, weight, &c.options), c.grad_x, 1);
+  check_close(t, kiln_conv_backward_weight(grad, x, weight, &c.options), c.grad_weight, 1);
+}
+
+static kiln_tensor *in_order(kiln_tensor *x, bool is_channels_last) {
+  int last = kiln_tensor_rank(x) - 1, to_end[KILN_MAX_RANK] = {0}, from_end[KILN_MAX_RANK] = {0};
+  for (int axis = 1; axis <= last; axis++) {
+    to_end[axis] = axis == last ? 1 : axis + 1;
+    from_end[axis] = axis == 1 ? last : axis - 1;
+  }
+  if (!is_channels_last)
+    return x;
+  return kiln_permute_dims(kiln_contiguous(kiln_permute_dims(x, to_end, last + 1)), from_end, last + 1);
+}
+
+/* Each order of the operands has kernels of its own. Those read runs of memory that go past a window or a row,
+ * so the input has an infinity at the end of a row, which must reach only the results that it is a term of. */
+static void ordered(Trial *t) {
+  const ConvCase *problem = t->data;
+  ConvOperands c = make_conv(t);
+  if (c.x->count)
+    c.x->values[c.x->shape.at[c.x->shape.rank - 1] - 1] = INFINITY;
+  kiln_tensor *x = in_order(given(t, t->type, c.x->shape, c.x->values)->tensor, problem->is_channels_last);
+  kiln_tensor *weight = in_order(c.weight->tensor, problem->is_channels_last);
+  kiln_tensor *grad = in_order(c.grad->tensor, problem->is_channels_last);
+  add_products(&c);
   check_close(t, kiln_conv(x, weight, c.bias, &c.options), c.y, 1);
   check_close(t, kiln_conv_backward_input(grad, x, weight, &c.options), c.grad_x, 1);
   check_close(t, kiln_conv_backward_weight(grad, x, weight, &c.options), c.grad_weight, 1);
@@ -255,6 +283,11 @@ static void deform_errors(Trial *t) {
     __VA_ARGS__                                                                                              \
   }
 
+#define ORDERED(...)                                                                                         \
+  ordered, FLOATS, PLAIN, &(const ConvCase) {                                                                \
+    __VA_ARGS__                                                                                              \
+  }
+
 /* Between them, the shapes favour each of the kernels, forwards and backwards. */
 const Case conv_cases[] = {
     {"conv/1d", conv,
@@ -289,6 +322,25 @@ const Case conv_cases[] = {
                          .dilation = {1, 3, 1},
                          .groups = 4,
                          .transposed = true})},
+    {"conv/planar",
+     ORDERED({4, {1, 16, 9, 16}}, {4, {17, 16, 2, 3}}, {4, {1, 17, 8, 16}}, .options = {.padding = {0, 1}})},
+    {"conv/channels_last",
+     ORDERED({4, {13, 16, 5, 4}}, {4, {16, 16, 3, 3}}, {4, {13, 16, 3, 2}},
+             .options = {.stride = {2, 2}, .padding = {1, 1}}, .is_channels_last = true)},
+    {"conv/pointwise_planar", ORDERED({4, {2, 24, 8, 17}}, {4, {20, 24, 1, 1}}, {4, {2, 20, 8, 17}})},
+    {"conv/pointwise_channels_last",
+     ORDERED({4, {3, 24, 5, 9}}, {4, {40, 24, 1, 1}}, {4, {3, 40, 5, 9}}, .is_channels_last = true)},
+    {"conv/few_inputs_planar", ORDERED({4, {1, 3, 11, 47}}, {4, {17, 3, 3, 5}}, {4, {1, 17, 6, 24}},
+                                       .options = {.stride = {2, 2}, .padding = {1, 2}})},
+    {"conv/few_inputs_channels_last",
+     ORDERED({4, {12, 3, 3, 35}}, {4, {16, 3, 2, 3}}, {4, {12, 16, 2, 18}},
+             .options = {.stride = {1, 2}, .padding = {0, 1}}, .is_channels_last = true)},
+    {"conv/depthwise_planar", ORDERED({4, {2, 9, 6, 37}}, {4, {9, 1, 3, 5}}, {4, {2, 9, 6, 37}},
+                                      .options = {.padding = {1, 2}, .groups = 9})},
+    {"conv/depthwise_channels_last",
+     ORDERED({4, {2, 24, 19, 9}}, {4, {24, 1, 3, 3}}, {4, {2, 24, 10, 5}},
+             .options = {.stride = {2, 2}, .padding = {1, 2}, .dilation = {1, 2}, .groups = 24},
+             .is_channels_last = true)},
     {"conv/infinite_weights", infinite_weights, FLOATS, PLAIN,
      &(const ConvCase){
          {4, {2, 6, 4, 5}},
@@ -301,6 +353,8 @@ const Case conv_cases[] = {
                        {4, {3, 1, 3, 3}},
                        {4, {2, 3, 3, 3}},
                        .options = {.stride = {2, 2}, .groups = 3}}},
+    {"conv/infinite_weights_beside_padding", infinite_weights, FLOATS, PLAIN,
+     &(const ConvCase){{4, {1, 16, 8, 16}}, {4, {3, 16, 3, 3}}, {4, {1, 3, 6, 14}}}},
     {"conv/infinite_tap", infinite_tap, FLOATS, PLAIN},
     {"conv/known_answers", known_answers, FLOATS, PLAIN},
     {"conv/no_channels", no_channels, TYPE(F32), PLAIN},

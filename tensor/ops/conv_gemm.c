@@ -1,0 +1,232 @@
+/* Convolution by matmuls. The shapes and the device's traits decide which form it takes, so that a first call
+ * compiles one kernel. */
+#include "tensor/ops/conv.h"
+
+#include "base/bits.h"
+
+extern const char conv_gemm_text[];
+static OpKernel conv_implicit_gemm = {.text = conv_gemm_text, .name = "conv_implicit_gemm"};
+static OpKernel conv_im2col = {.text = conv_gemm_text, .name = "conv_im2col", .is_untimed = true};
+
+/* The tiles for a device that packs a dot's right operand, and reads long rows of the left one in place. */
+enum { PACKED_PIXELS = 112, PACKED_OUTPUTS = 192, PACKED_DEPTH = 256, PANEL_WIDTH = 16 };
+
+/* These are conv_implicit_gemm's SPAN and STORE. */
+typedef enum Span { SPAN_ROW = 1, SPAN_IMAGE = 3, SPAN_BATCH = 4 } Span;
+typedef enum Store { STORE_CHANNELS_LAST, STORE_PLANAR, STORE_SCATTERED } Store;
+
+typedef struct ImplicitGemm {
+  Conv conv;
+  kiln_tensor *x;      /* [N, D, H, W, G, C] */
+  kiln_tensor *weight; /* [G, F, T, C] */
+  Span span;
+  Store store;
+  bool is_turned;
+} ImplicitGemm;
+
+/* Weights */
+
+static kiln_tensor *with_adjacent_channels(OpCall *op, kiln_tensor *weight, const void *options) {
+  (void)options;
+  return to_channels_last(op, weight);
+}
+
+/* The weight's first two axes are [G, F] and C, or if the convolution is transposed [G, C] and F. A dot takes
+ * either of those adjacent, so a convolution and its gradient share any copy. */
+static kiln_tensor *weight_by_tap(OpCall *op, const ConvProblem *problem) {
+  const Conv *conv = &problem->conv;
+  kiln_tensor *weight = op_memoized(op, problem->weight, with_adjacent_channels, NULL, 0);
+  const int64_t *shape = problem->weight->layout.shape;
+  weight = kiln_reshape(
+      weight, KILN_SHAPE(conv->groups, shape[0] / conv->groups, shape[1], tap_count(&conv->windows)));
+  return conv->transposed ? kiln_permute_dims(weight, KILN_AXES(0, 2, 3, 1)) : kiln_transpose(weight, 2, 3);
+}
+
+static kiln_tensor *with_padded_rows(OpCall *op, kiln_tensor *weight, const void *padding) {
+  return pad_rows(op, weight, 1, *(const RowPadding *)padding);
+}
+
+/* As join_rows has the input. Each run starts on a vector. */
+static kiln_tensor *weight_by_row(OpCall *op, const ConvProblem *problem, int64_t channels) {
+  const Conv *conv = &problem->conv;
+  int64_t taps = row_window(conv).taps, rows = tap_count(&conv->windows) / taps;
+  int64_t vector = vector_length(problem->x->type);
+  RowPadding padding = {0, round_up(taps, vector / pow2_divisor(channels | vector)), channels};
+  kiln_tensor *weight = channels_to_end(problem->weight);
+  if (channels != problem->inputs || padding.width != taps || !layout_is_dense(&weight->layout))
+    weight = op_memoized(op, problem->weight, with_padded_rows, &padding, sizeof padding);
+  weight = kiln_reshape(weight, KILN_SHAPE(conv->groups, problem->outputs, rows, padding.width * channels));
+  return kiln_slice(weight, 3, 0, taps * channels, 1);
+}
+
+/* [F, C * T], with rows that are padded to whole vectors. */
+static kiln_tensor *as_terms(OpCall *op, kiln_tensor *weight, const void *options) {
+  (void)options;
+  int64_t outputs = weight->layout.shape[0], terms = size_of(weight) / outputs;
+  kiln_tensor *padded = op_zeros(op, KILN_SHAPE(outputs, round_up(terms, op->device->lanes)), weight->type);
+  op_store(op, kiln_reshape(kiln_slice(padded, 1, 0, terms, 1), weight->layout.shape, weight->layout.rank),
+           weight);
+  return padded;
+}
+
+/* Implicit GEMM */
+
+/* y as a matrix for each run of the pixels, which may be merged so. */
+static kiln_tensor *as_matrices(kiln_tensor *y, const kiln_tensor *pixels, int64_t groups, Span span,
+                                bool is_planar) {
+  const int64_t *sizes = pixels->layout.shape;
+  int64_t images = span == SPAN_BATCH ? 1 : sizes[0], lines = span == SPAN_ROW ? sizes[1] * sizes[2] : 1;
+  kiln_tensor *runs =
+      kiln_reshape(as_groups(y, groups), KILN_SHAPE(images, lines, size_of(pixels) / max64(images * lines, 1),
+                                                    groups, y->layout.shape[1] / groups));
+  return is_planar ? kiln_permute_dims(runs, KILN_AXES(0, 1, 3, 4, 2)) : kiln_transpose(runs, 2, 3);
+}
+
+/* Where a dot skips what is out of bounds, its speed hardly depends on the tile, so none is worth timing. */
+static void define_gemm_tiles(const OpCall *op, const ImplicitGemm *gemm, int64_t run, DefineList *defines) {
+  enum { SWIZZLE_BYTES = 128, LEAST_DEPTH = 16, FEW_PIXELS = 256, BLOCK_ROWS = 6, MANY_TILES = 8 };
+  int64_t outputs = gemm->weight->layout.shape[1], depth = gemm->weight->layout.shape[3];
+  if (op->device->pays_for_idle_lanes) {
+    define(
+        defines, "BC",
+        max64(min64(INT64_C(1) << ceil_log2(depth), SWIZZLE_BYTES / bytes_of(gemm->x->type)), LEAST_DEPTH));
+    return;
+  }
+  define(defines, "BC",
+         depth % PANEL_WIDTH ? even_tile(depth, PACKED_DEPTH, op->device->lanes) : PACKED_DEPTH);
+  if (gemm->is_turned) {
+    define(defines, "BP",
+           run > MANY_TILES * FEW_PIXELS ? FEW_PIXELS : even_tile(run, FEW_PIXELS, PANEL_WIDTH));
+    define(defines, "BF", even_tile(outputs, PACKED_PIXELS, BLOCK_ROWS));
+    return;
+  }
+  bool has_few_pixels = gemm->conv.result.shape[0] * image_size(&gemm->conv.result) <= FEW_PIXELS;
+  define(defines, "BP",
+         run > MANY_TILES * PACKED_PIXELS ? PACKED_PIXELS : even_tile(run, PACKED_PIXELS, BLOCK_ROWS));
+  define(defines, "BF", even_tile(outputs, has_few_pixels ? 4 * PANEL_WIDTH : PACKED_OUTPUTS, PANEL_WIDTH));
+}
+
+/* `y` has the result's elements, though perhaps not the shape that `gemm` gives it. */
+static void multiply(OpCall *op, const ImplicitGemm *gemm, kiln_tensor *bias, kiln_tensor *y) {
+  const Conv *conv = &gemm->conv;
+  kiln_tensor *pixels = result_pixels(op, conv);
+  y = as_matrices(y, pixels, conv->groups, gemm->store == STORE_SCATTERED ? SPAN_ROW : gemm->span,
+                  gemm->store == STORE_PLANAR);
+  if (!op_ok(op))
+    return;
+  DefineList defines = conv_defines(conv);
+  define(&defines, "SPAN", gemm->span);
+  define(&defines, "STORE", gemm->store);
+  define(&defines, "TURNED", gemm->is_turned);
+  int64_t run = gemm->store == STORE_SCATTERED ? size_of(pixels) / phase_count(conv)
+                                               : y->layout.shape[gemm->store == STORE_PLANAR ? 4 : 3];
+  define_gemm_tiles(op, gemm, run, &defines);
+  bias = kiln_reshape(bias, KILN_SHAPE(conv->groups, gemm->weight->layout.shape[1]));
+  op_launch(op, &(OpLaunch){&conv_implicit_gemm, y->type,
+                            TENSORS(as_slices(gemm->x), gemm->weight, bias, pixels, y), .inlined = 1 << 2,
+                            defines_of(&defines)});
+}
+
+/* Whether tiles that keep within one image can be stored along its pixels, with little of them left idle. */
+static bool suits_planar_tiles(const OpCall *op, const ConvProblem *problem) {
+  int64_t pixels = image_size(&problem->conv.result);
+  if (phase_count(&problem->conv) > 1 || pixels < 4 * (int64_t)op->device->lanes)
+    return false;
+  return !op->device->pays_for_idle_lanes || pixels % vector_length(problem->x->type) == 0;
+}
+
+/* A pointwise convolution is a plain matmul, if the pixels of an image or of the batch have one stride. It reads
+ * x in either order. Returns false if they have not. */
+static bool view_as_matmul(const ConvProblem *problem, bool is_planar, ImplicitGemm *gemm) {
+  int64_t groups = problem->conv.groups, batch = problem->x->layout.shape[0];
+  int64_t images = is_planar ? batch : 1, pixels = image_size(&problem->x->layout) * (is_planar ? 1 : batch);
+  kiln_tensor *x = as_groups(problem->x, groups);
+  const int64_t shape[] = {images, 1, 1, pixels, groups, problem->inputs};
+  Strided flat;
+  if (!is_pointwise(&problem->conv) || !layout_reshape(&x->layout, shape, COUNT_OF(shape), &flat) ||
+      flat.strides[is_planar ? 3 : 5] != 1)
+    return false;
+  gemm->x = kiln_reshape(x, shape, COUNT_OF(shape));
+  gemm->conv = (Conv){{1, {{.taps = 1, .stride = 1, .dilation = 1}}},
+                      groups,
+                      .result = layout_dense(KILN_SHAPE(images, groups * problem->outputs, pixels))};
+  gemm->span = SPAN_ROW;
+  gemm->is_turned = is_planar;
+  return true;
+}
+
+/* Joining the taps of a row takes a copy of x, and makes each dot deeper. */
+static bool gains_from_joining(const OpCall *op, const ConvProblem *problem) {
+  enum { SHALLOW = 128 };
+  if (!can_join_rows(&problem->conv) || !problem->inputs)
+    return false;
+  return problem->inputs < FEW_CHANNELS || (!op->device->pays_for_idle_lanes && problem->inputs < SHALLOW &&
+                                            problem->outputs >= problem->inputs);
+}
+
+/* On a GPU, each tile is then a window of one row, whose pixels all start on vectors, as TMA wants. */
+static void join(OpCall *op, const ConvProblem *problem, ImplicitGemm *gemm) {
+  int64_t channels = problem->inputs, vector = vector_length(problem->x->type);
+  if (op->device->pays_for_idle_lanes) {
+    channels = round_up(channels, vector / pow2_divisor(row_window(&problem->conv).stride | vector));
+    gemm->span = SPAN_ROW;
+  }
+  gemm->weight = weight_by_row(op, problem, channels);
+  gemm->x = join_rows(op, problem->x, channels, &gemm->conv);
+}
+
+static kiln_tensor *by_implicit_gemm(OpCall *op, const ConvProblem *problem) {
+  const Conv *conv = &problem->conv;
+  bool wants_planar = !is_channels_last(problem->x),
+       is_planar = wants_planar && suits_planar_tiles(op, problem);
+  /* A warp's scattered stores still coalesce, but a vector's go one by one. */
+  bool scatters_planes = wants_planar && !is_planar && op->device->pays_for_idle_lanes;
+  ImplicitGemm gemm = {*conv, .span = is_planar ? SPAN_IMAGE : SPAN_BATCH,
+                       .store = is_planar                                  ? STORE_PLANAR
+                                : scatters_planes || phase_count(conv) > 1 ? STORE_SCATTERED
+                                                                           : STORE_CHANNELS_LAST,
+                       .is_turned = is_planar && op->device->pays_for_idle_lanes};
+  if (gains_from_joining(op, problem)) {
+    join(op, problem, &gemm);
+  } else {
+    gemm.weight = weight_by_tap(op, problem);
+    if (is_planar != wants_planar || !view_as_matmul(problem, is_planar, &gemm))
+      gemm.x = as_groups(to_channels_last(op, problem->x), conv->groups);
+  }
+  kiln_tensor *y = op_empty_spatial(op, &conv->result, problem->x->type, !is_planar && !scatters_planes);
+  multiply(op, &gemm, problem->bias, y);
+  return wants_planar ? to_planar(op, y) : y;
+}
+
+/* Im2col */
+
+/* Its operand's rows start anywhere, which only suits a device that packs them. */
+static bool suits_im2col(const OpCall *op, const ConvProblem *problem) {
+  enum { MAX_STRIDE = 4 };
+  const Conv *conv = &problem->conv;
+  return !op->device->pays_for_idle_lanes && !conv->transposed && conv->groups == 1 &&
+         problem->inputs < FEW_CHANNELS && size_of(problem->weight) && tap_count(&conv->windows) > 1 &&
+         row_window(conv).stride <= MAX_STRIDE && conv->result.shape[conv->result.rank - 1] >= PANEL_WIDTH;
+}
+
+static kiln_tensor *by_im2col(OpCall *op, const ConvProblem *problem) {
+  const Conv *conv = &problem->conv;
+  bool is_planar = !is_channels_last(problem->x);
+  kiln_tensor *weight = op_memoized(op, problem->weight, as_terms, NULL, 0),
+              *pixels = result_pixels(op, conv);
+  kiln_tensor *y = op_empty_spatial(op, &conv->result, problem->x->type, !is_planar);
+  DefineList defines = window_defines(&conv->windows);
+  define(&defines, "PLANAR", is_planar);
+  define(&defines, "BP", even_tile(min64(pixels->layout.shape[3], PACKED_DEPTH), PACKED_DEPTH, PANEL_WIDTH));
+  define(&defines, "BF", even_tile(problem->outputs, PACKED_PIXELS, op->device->lanes));
+  define(&defines, "BK", even_tile(weight->layout.shape[1], PACKED_DEPTH, op->device->lanes));
+  op_launch(op, &(OpLaunch){&conv_im2col, y->type,
+                            TENSORS(split_phases(op, problem->x, conv), weight, problem->bias, pixels,
+                                    as_matrices(y, pixels, 1, SPAN_ROW, is_planar)),
+                            .inlined = 1 << 2, defines_of(&defines)});
+  return y;
+}
+
+kiln_tensor *convolve_by_gemm(OpCall *op, const void *context) {
+  return suits_im2col(op, context) ? by_im2col(op, context) : by_implicit_gemm(op, context);
+}
