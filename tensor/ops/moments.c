@@ -20,6 +20,10 @@ static bool is_contiguous_along(const Strided *layout, int axis) {
   return layout->shape[axis] > 1 && llabs(layout->strides[axis]) == 1;
 }
 
+int64_t plenty_of_programs(const DeviceTraits *device) {
+  return max64(device->balanced_programs, (int64_t)WAVES * device->cores * device->programs_per_core);
+}
+
 MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x) {
   if (!op_ok(op))
     return (MomentTiling){.parts = 1};
@@ -40,8 +44,8 @@ MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x) {
   }
 
   int64_t tiles = ceil_div(shape[2], rows) * ceil_div(shape[3], along);
-  int64_t plenty = max64(device->balanced_programs, WAVES * device->cores * device->programs_per_core);
-  int64_t parts = min64(plenty / max64(shape[0] * ceil_div(shape[1], kept), 1), tiles / FEWEST_TILES_IN_PART);
+  int64_t parts = min64(plenty_of_programs(device) / max64(shape[0] * ceil_div(shape[1], kept), 1),
+                        tiles / FEWEST_TILES_IN_PART);
   parts = max64(parts, ceil_div(tiles, MOST_TILES_IN_PART));
   return (MomentTiling){
       by_rows,

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { VOLUME_RANK = 2 + KILN_MAX_SPATIAL_RANK, MAX_TILED_ARGS = 3, MAX_RESULTS = 4 };
+enum { VOLUME_RANK = 2 + KILN_MAX_SPATIAL_RANK, MAX_TILED_ARGS = 3, MAX_RESULTS = 5 };
 
 /* Checks */
 

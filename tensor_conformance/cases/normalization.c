@@ -38,6 +38,29 @@ static void log_softmax(Trial *t) {
   check_softmax(t, lines->shape, lines->axis, true);
 }
 
+/* Any y will do, since the formulas do not need it to be a softmax. */
+static void softmax_backward(Trial *t) {
+  const Lines *lines = t->data;
+  Shape shape = with_axis(lines->shape, 0, or_empty(t, lines->shape.at[0]));
+  TrialArray *y = input(t, shape), *grad = input(t, shape);
+  for (int is_log = 0; is_log < 2; is_log++) {
+    TrialArray *total = expected(t, KILN_F64, with_axis(shape, lines->axis, 1));
+    TrialArray *grad_x = expected(t, t->type, shape);
+    FOR_EACH_INDEX (i, shape)
+      add_term(total, i, get(grad, i) * (is_log ? 1 : get(y, i)));
+    FOR_EACH_INDEX (i, shape) {
+      /* The total's own error is relative to its terms. */
+      double factor = is_log ? exp(get(y, i)) : get(y, i), reach = (double)shape.at[lines->axis];
+      add_term(grad_x, i, get(grad, i) * (is_log ? 1 : get(y, i)));
+      add_term(grad_x, i, -factor * get(total, i));
+      grad_x->magnitudes[ravel(i, shape)] += fabs(factor) * reach;
+    }
+    check_close(
+        t, (is_log ? kiln_log_softmax_backward : kiln_softmax_backward)(grad->tensor, y->tensor, lines->axis),
+        grad_x, 8);
+  }
+}
+
 static void softmax_extremes(Trial *t) {
   kiln_tensor *x = given(t, t->type, SHAPE(3), VALUES(0.3, 0.7, 1.1))->tensor;
   check_equal(t, kiln_softmax(kiln_multiply(x, kiln_scalar(-1.7e14)), 0),
@@ -181,6 +204,8 @@ static void errors(Trial *t) {
   kiln_tensor *x = input(t, SHAPE(2, 3))->tensor, *pair = input(t, SHAPE(2))->tensor;
   CHECK_REFUSED(t, kiln_softmax(x, 2), "softmax", "[2, 3]", "axis");
   CHECK_REFUSED(t, kiln_log_softmax(x, -3), "log_softmax", "[2, 3]", "axis");
+  CHECK_REFUSED(t, kiln_softmax_backward(pair, x, 0), "softmax_backward", "grad must have the shape [2, 3]");
+  CHECK_REFUSED(t, kiln_log_softmax_backward(x, x, 2), "log_softmax_backward", "axis 2");
   CHECK_REFUSED(t, kiln_layer_norm(x, NULL, pair, 1, 0), "layer_norm", "[2, 3]",
                 "bias must have the shape [3]");
   CHECK_REFUSED(t, kiln_rms_norm(x, pair, 0, 0), "rms_norm", "weight must have the shape [2, 3]");
@@ -198,6 +223,8 @@ const Case normalization_cases[] = {
     {"softmax/columns", softmax, FLOATS, LINES({3, {2, 70, 37}}, 1)},
     {"softmax/few columns", softmax, FLOATS, LINES({4, {2, 50, 2, 3}}, 1)},
     {"softmax/extremes", softmax_extremes, TYPE(F32), PLAIN},
+    {"softmax_backward", softmax_backward, FLOATS, LINES({3, {3, 7, 45}}, 2)},
+    {"softmax_backward/columns", softmax_backward, TYPE(F32), LINES({3, {2, 70, 37}}, 1)},
     {"log_softmax", log_softmax, FLOATS, LINES({2, {5, 600}}, -1)},
     {"log_softmax/columns", log_softmax, FLOATS, LINES({2, {33, 9}}, 0)},
     {"log_softmax/late start", softmax_late_start, TYPE(F32), PLAIN},
