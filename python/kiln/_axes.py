@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Sequence
 
-from ._errors import ArgumentError
+from ._errors import ArgumentError, LimitError
+from ._numbers import MAX_RANK
 from ._tensor import Integers, listed
 
 
@@ -22,6 +23,11 @@ def count(op: str, name: str, value: int) -> int:
     if integer(op, name, value) < 0:
         raise ArgumentError(f"{op}: {name} must not be negative, but is {value}")
     return operator.index(value)
+
+
+def check_result_rank(op: str, rank: int) -> None:
+    if rank > MAX_RANK:
+        raise LimitError(f"{op}: the result's rank of {rank} is past the limit of {MAX_RANK}")
 
 
 def from_start(op: str, axis: int, rank: int) -> int:

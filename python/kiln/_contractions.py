@@ -47,6 +47,7 @@ def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | Sequence[Integers] = 2) 
     _check_sizes("tensordot", x1, summed1, x2, summed2)
     kept1 = [axis for axis in range(rank1) if axis not in summed1]
     kept2 = [axis for axis in range(rank2) if axis not in summed2]
+    _axes.check_result_rank("tensordot", len(kept1) + len(kept2))
     product = ops.matmul(_as_matrix(x1, kept1, summed1), _as_matrix(x2, summed2, kept2))
     return ops.reshape(product, _sizes(x1, kept1) + _sizes(x2, kept2))
 

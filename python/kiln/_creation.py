@@ -13,7 +13,9 @@ from ._backend import Backend, default_backend
 from ._dtypes import DType, checked
 from ._errors import ArgumentError
 from ._kiln import ops
+from ._manipulation import stack
 from ._tensor import Integers, Operand, Tensor, checked_tensor
+from ._type_functions import result_type
 
 __all__ = [
     "arange", "asarray", "bernoulli", "empty", "empty_like", "from_dlpack", "full", "full_like", "normal",
@@ -80,6 +82,20 @@ def _share(obj: Any, dtype: DType | None, device: _Device) -> Tensor:
     return tensor
 
 
+def _from_lists(nested: object, dtype: DType | None, device: _Device) -> Tensor:
+    """Tensors among the items are stacked, by default on their own backend and in their common type."""
+    shape, items, kinds = _numbers.unnest(nested)
+    _numbers.check_numbers(kinds - {Tensor})
+    if Tensor not in kinds:
+        return _numbers.from_checked(shape, items, default_backend(device), dtype)
+    device = device or next(item.device for item in items if isinstance(item, Tensor))
+    dtype = dtype or result_type(*items)
+    parts = [asarray(item, dtype=dtype, device=device) for item in items]
+    if len(shapes := {part.shape for part in parts}) > 1:
+        raise ArgumentError(f"asarray: the items of the lists differ in shape: {sorted(shapes)}")
+    return ops.reshape(stack(parts), [*shape, *parts[0].shape])._detach()
+
+
 def asarray(
     obj: Any, /, *, dtype: DType | None = None, device: _Device = None, copy: bool | None = None
 ) -> Tensor:
@@ -98,7 +114,7 @@ def asarray(
     elif (buffer := _numbers.buffer_of(obj)) is not None:
         tensor = _numbers.from_buffer(buffer, default_backend(device))
     else:
-        return _numbers.from_nested(obj, default_backend(device), dtype)
+        return _from_lists(obj, dtype, device)
     if dtype is None or checked(dtype) is tensor.dtype:
         return tensor
     if tensor.size and _numbers.may_overflow(tensor.dtype, dtype):

@@ -78,6 +78,7 @@ def linspace(
 
 def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
     """Each vector along an axis of its own, repeated along the rest. With "xy", the first two axes swap."""
+    _axes.check_result_rank("meshgrid", len(arrays))
     axes = list(range(len(arrays)))
     if choice("meshgrid: indexing", indexing, {"xy": True, "ij": False}):
         axes[:2] = reversed(axes[:2])

@@ -91,8 +91,8 @@ def default_type(numbers: tuple[Any, ...], backend: Backend) -> DType:
     return type_for(numbers, backend.bool_type, backend.int_type, backend.float_type)
 
 
-def flatten(nested: object) -> tuple[list[int], tuple[Any, ...]]:
-    """The shape of nested lists, and their numbers in row-major order."""
+def unnest(nested: object) -> tuple[list[int], tuple[Any, ...], set[type]]:
+    """The shape of nested lists, their items in row-major order, and the classes of those."""
     shape: list[int] = []
     level: tuple[Any, ...] = (nested,)
     kinds = {type(nested)}
@@ -105,18 +105,30 @@ def flatten(nested: object) -> tuple[list[int], tuple[Any, ...]]:
         shape.append(sizes.pop())
         level = tuple(itertools.chain.from_iterable(level))
         kinds = set(map(type, level))
+    return shape, level, kinds
+
+
+def check_numbers(kinds: set[type]) -> None:
     for kind in kinds:
         if not hasattr(kind, "__float__") or hasattr(kind, "__len__"):
             raise TypeError(f"asarray() takes a DLPack array, a number or lists of numbers, not {kind}")
-    return shape, level
+
+
+def flatten(nested: object) -> tuple[list[int], tuple[Any, ...]]:
+    """The shape of nested lists, and their numbers in row-major order."""
+    shape, numbers, kinds = unnest(nested)
+    check_numbers(kinds)
+    return shape, numbers
 
 
 def from_flat(shape: list[int], numbers: tuple[Any, ...], backend: Backend, dtype: DType) -> "Tensor":
     return ops.reshape(_kiln.from_numbers(backend, numbers, dtype._code), shape)._detach()
 
 
-def from_nested(nested: object, backend: Backend, dtype: DType | None = None) -> "Tensor":
-    shape, numbers = flatten(nested)
+def from_checked(
+    shape: list[int], numbers: tuple[Any, ...], backend: Backend, dtype: DType | None
+) -> "Tensor":
+    """Refuses a number that does not fit the type, which by default is the backend's for their kind."""
     dtype = default_type(numbers, backend) if dtype is None else checked(dtype)
     low, high = _LIMITS.get(dtype, (-math.inf, math.inf))
     # Most numbers are cleared by one comparison, which is exact for Python's own.

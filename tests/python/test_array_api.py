@@ -143,6 +143,13 @@ def test_asarray_shares_only_when_told_to():
     assert_same(copied, GRID)
 
 
+def test_asarray_stacks_tensors_in_lists(backend, on):
+    x = on(GRID)
+    assert_same(kiln.asarray([[x[0, 0], x[1, 2]]]), GRID[[[0, 1]], [0, 2]])
+    mixed = kiln.asarray([on(3, kiln.int8), 0.5])
+    assert (mixed.device, mixed.dtype, mixed.tolist()) == (backend, kiln.float32, [3, 0.5])
+
+
 def test_asarray_takes_buffers(on):
     for buffer in b"ab", array.array("h", [-1, 2]), memoryview(GRID[:, ::2]), (ctypes.c_double * 2)(1, 2):
         assert_same(on(buffer), np.asarray(memoryview(buffer)))
@@ -161,6 +168,7 @@ def test_asarray_takes_buffers(on):
         ("kiln.result_type(1, 2.0)", kiln.ArgumentError, "result_type: .*tensor or type"),
         ("kiln.result_type(kiln.uint64, kiln.int8)", kiln.ArgumentError, "result_type: .*no common type"),
         ("kiln.can_cast('f4', x.dtype)", TypeError, "such as kiln.float32"),
+        ("kiln.asarray([x, 1])", kiln.ArgumentError, r"asarray: .*differ in shape: \[\(\), \(2, 3, 4\)\]"),
         ("kiln.asarray([1], copy=False)", ValueError, "asarray: copy=False needs"),
         ("kiln.asarray(x, dtype=kiln.int8, copy=False)", ValueError, "asarray: .*kiln.int8 without a copy"),
         ("kiln.asarray(x, device='cpu', copy=False)", ValueError, "asarray: .*backend without a copy"),
@@ -197,6 +205,7 @@ def test_asarray_takes_buffers(on):
         ("kiln.diff(x, prepend=x[0])", kiln.ArgumentError, "diff: the shapes .* do not join"),
         ("kiln.tensordot(x, x)", kiln.ArgumentError, "tensordot: .*differ in size"),
         ("kiln.tensordot(x, x, axes=4)", kiln.ArgumentError, "tensordot: .*4 axes"),
+        ("kiln.tensordot(x[None, None], x[None], axes=0)", kiln.LimitError, "tensordot: .*rank of 9"),
         ("kiln.vecdot(x, x[..., :1])", kiln.ArgumentError, "vecdot: .*differ in size"),
         ("kiln.vecdot(x, x[:, :2])", kiln.ArgumentError, "vecdot: .*do not broadcast"),
     ],
