@@ -153,14 +153,10 @@ class Tensor(_kiln.TensorBase):
     __ne__: Callable[["Tensor", object], "Tensor"] = _equality(ops.not_equal)  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _unary(ops.negative), _unary(ops.abs), _unary(ops.bitwise_invert)
 
-    __pos__ = _unary(ops.clone)
-
-    def __copy__(self) -> "Tensor":
-        """A quantized tensor stays so. Its parts never change, so the copy shares them."""
-        return self._detach() if self.is_quantized else ops.clone(self)
+    __pos__ = __copy__ = _unary(ops.clone)
 
     def __deepcopy__(self, memo: object) -> "Tensor":
-        return self.__copy__()
+        return ops.clone(self)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         from . import _pickling  # which imports this module
