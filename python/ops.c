@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
-enum { MAX_ARGUMENTS = 12, MAX_FIXED_RESULTS = 5 };
+enum { MAX_ARGUMENTS = 20, MAX_FIXED_RESULTS = 6 };
 
 typedef struct OpArgument {
   kiln_tensor *tensor;

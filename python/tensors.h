@@ -88,6 +88,9 @@ bool ops_init(PyObject *module);
 /* Runs a user's kernel on one object per parameter. Returns its one result, or a tuple of them. */
 PyObject *apply_kernel(const KernelObject *kernel, kiln_kernel *code, PyObject *const *values);
 
+/* deliver.c: (a tuple of Tensors, a tuple of as many arrays) to None. */
+PyObject *evaluate_into(PyObject *self, PyObject *arguments);
+
 /* transfer.c */
 
 extern PyMethodDef transfer_functions[];

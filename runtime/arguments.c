@@ -129,7 +129,7 @@ void specialize_tensor(const Signature *signature, int index, const View *view,
       .unit_axis = (int8_t)unit,
       .pitched = pitched,
       .aligned = pitched && rule_has_aligned_rows(&computing, &tensor, unit),
-      .huge = is_written(parameter->declared.role) && view_span(view) > HUGE_TENSOR_BYTES,
+      .huge = is_written(parameter->declared.role) && view_span(view) > HUGE_TENSOR_BYTES && !view->is_sparse,
       .forward = forward,
       .group = (uint8_t)index,
   };
@@ -178,7 +178,7 @@ static kiln_status bind_one(const kiln_client *client, const Signature *signatur
 static kiln_status check_aliases(const Signature *signature, int written, Arguments *bound) {
   const View *view = &bound->views[written];
   int group = -1;
-  for (int other = 0; other < signature->parameter_count; other++) {
+  for (int other = 0; other < signature->parameter_count && !view->is_sparse; other++) {
     if (!spans_meet(view, &bound->views[other]))
       continue;
     if (other == written || same_view(view, &bound->views[other])) {

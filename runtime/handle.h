@@ -14,6 +14,7 @@ struct kiln_handle {
   kiln_handle *whole; /* itself no slice */
   atomic_bool is_exported;
   bool is_read_only;
+  bool is_sparse; /* It spans many allocations, and whoever launches on it answers for what is touched. */
   void (*release)(void *context); /* gives the caller's memory back */
   void *context;
 };

@@ -38,6 +38,7 @@ kiln_status view_measure(const kiln_arg *arg, View *view) {
   TRY(copy_shape(arg, view, &is_empty));
   view->address = view->low = view->high = 0;
   view->is_dense = true;
+  view->is_sparse = arg->handle && arg->handle->is_sparse;
   if (is_empty)
     return KILN_OK;
   int64_t count = 1;

@@ -12,6 +12,8 @@ typedef struct View {
   int bytes; /* of an element */
   int rank;
   bool is_dense; /* in row-major order */
+  bool
+      is_sparse; /* as its handle is, so that its span says nothing of what it overlaps or how much is written */
   int64_t shape[KILN_MAX_RANK];
   int64_t strides[KILN_MAX_RANK]; /* in elements; 0 where there is no step to take */
 } View;

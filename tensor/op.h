@@ -181,6 +181,11 @@ typedef struct OpKernel {
  * get scalars or tiles of any shape, and must not mention `float`, `int` or `wide`. NULL is a plain cast. */
 kiln_tensor *op_pointwise(OpCall *op, OpKernel *function, kiln_type type, Tensors operands);
 
+/* Joins tensors whose other axes agree, in that type. Up to 8 go through op_concat_few, which always fuses with
+ * the work before and after it, at the cost of computing every part for each element. */
+kiln_tensor *op_concat(OpCall *op, Tensors parts, int axis, kiln_type type);
+kiln_tensor *op_concat_few(OpCall *op, Tensors parts, int axis, kiln_type type);
+
 /* Launches */
 
 /* A dense, row-major tensor for launches to write. It starts with unspecified contents, as zeros, or with x's

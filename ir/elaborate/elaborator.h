@@ -137,7 +137,7 @@ typedef struct TensorPlace {
 Op *access_op(Elaborator *e, Opcode code, TensorPlace *place, Op *const *values, int count);
 
 /* The position of each element of an access on one axis, and whether it is in bounds on some axes (as bits)
- * or on all. Each result is a scalar, or has the access's shape. */
+ * or on all. Each result is a scalar, or has the access's shape; but positions have size 1 where they do not vary. */
 Op *positions_on(Elaborator *e, const TensorPlace *place, int axis);
 Op *in_bounds_on(Elaborator *e, const TensorPlace *place, unsigned axes);
 Op *in_bounds(Elaborator *e, const TensorPlace *place);

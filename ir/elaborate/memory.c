@@ -63,15 +63,24 @@ static kiln_type seen_element(Elaborator *e, const TensorPlace *place) {
   return resolve_type(&e->kernel->specialization, place->parameter->type);
 }
 
-Op *positions_on(Elaborator *e, const TensorPlace *place, int axis) {
+static Op *positions_in(Elaborator *e, const TensorPlace *place, int axis, Type shape) {
   Cursor *at = &e->at;
   Op *start = place->args[axis];
   if (place->access.window_axis[axis] >= 0)
-    return ir_binary(at, OP_ADD, start, ir_positions(at, place->type, place->access.window_axis[axis]));
+    return ir_binary(at, OP_ADD, start, ir_positions(at, shape, place->access.window_axis[axis]));
   Type gather = place->type;
   for (int window = place->access.gather_rank; window < gather.rank; window++)
     gather.shape[window] = 1;
-  return start->type.rank ? ir_broadcast(at, ir_reshape(at, start, gather), place->type) : start;
+  return start->type.rank ? ir_broadcast(at, ir_reshape(at, start, gather), shape) : start;
+}
+
+Op *positions_on(Elaborator *e, const TensorPlace *place, int axis) {
+  int window = place->access.window_axis[axis];
+  Type shape = place->type;
+  for (int other = 0; other < shape.rank; other++)
+    if (window >= 0 ? other != window : other >= place->access.gather_rank)
+      shape.shape[other] = 1;
+  return positions_in(e, place, axis, shape);
 }
 
 Op *in_bounds_on(Elaborator *e, const TensorPlace *place, unsigned axes) {
@@ -80,7 +89,7 @@ Op *in_bounds_on(Elaborator *e, const TensorPlace *place, unsigned axes) {
   for (int axis = 0; axis < place->access.rank; axis++) {
     if (!(axes >> axis & 1))
       continue;
-    Op *position = positions_on(e, place, axis);
+    Op *position = positions_in(e, place, axis, place->type);
     inside = ir_binary(at, OP_AND, inside, ir_binary(at, OP_GE, position, ir_index(at, 0)));
     inside =
         ir_binary(at, OP_AND, inside, ir_binary(at, OP_LT, position, place->args[place->access.rank + axis]));

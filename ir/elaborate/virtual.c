@@ -3,10 +3,39 @@
  * once. */
 #include "ir/elaborate/elaborator.h"
 
-/* Applies the subscripts of `whole` to the step's own tensor, which may have only some of the axes. `padded`
+/* The subscripts that the steps of a part see. On an axis that has been cut, the limit is NULL unless the
+ * access has an `until`. */
+typedef struct Part {
+  TensorPlace place;
+  unsigned cut_axes;
+} Part;
+
+static Part enter_part(Elaborator *e, Part part, const VirtualStep *step, Op *const *values) {
+  const Access *access = &part.place.access;
+  int axis = __builtin_ctz(step->axes);
+  Op **subscript = &part.place.args[axis], **limit = &part.place.args[access->rank + axis];
+  int dimension = e->kernel->kernel->parameters.items[access->tensor].dimension[axis];
+  if (*limit && (*limit)->code == OP_DIMENSION && (*limit)->index == dimension)
+    *limit = NULL;
+  part.cut_axes |= step->axes;
+  if (step->operand_count) {
+    Op *start = ir_binary(&e->at, OP_MUL, values[step->operands[0]], ir_index(&e->at, step->granule));
+    *subscript = ir_binary(&e->at, OP_SUB, *subscript, start);
+    *limit = *limit ? ir_binary(&e->at, OP_SUB, *limit, start) : NULL;
+  }
+  return part;
+}
+
+static Op *limit_in_part(Elaborator *e, Op *until, int tensor, int axis) {
+  Cursor *at = &e->at;
+  Op *size = ir_axis_size(at, tensor, axis);
+  return until ? ir_binary(at, OP_MINIMUM, ir_binary(at, OP_MAXIMUM, until, ir_index(at, 0)), size) : size;
+}
+
+/* Applies the subscripts of the part to the step's own tensor, which may have only some of the axes. `padded`
  * gets the shape of that access, with size 1 on each axis that the tensor lacks. */
-static TensorPlace narrow_place(Elaborator *e, const TensorPlace *whole, const VirtualStep *step,
-                                Type *padded) {
+static TensorPlace narrow_place(Elaborator *e, const Part *part, const VirtualStep *step, Type *padded) {
+  const TensorPlace *whole = &part->place;
   const kiln_parameter *parameter = &e->kernel->kernel->parameters.items[step->parameter].declared;
   TensorPlace place = {
       parameter, {.tensor = step->parameter, .rank = parameter->rank}, scalar_type(step->type), {0}};
@@ -28,7 +57,9 @@ static TensorPlace narrow_place(Elaborator *e, const TensorPlace *whole, const V
       continue;
     }
     place.args[kept] = whole->args[axis];
-    place.args[parameter->rank + kept] = whole->args[whole->access.rank + axis];
+    Op *limit = whole->args[whole->access.rank + axis];
+    place.args[parameter->rank + kept] =
+        part->cut_axes >> axis & 1 ? limit_in_part(e, limit, step->parameter, kept) : limit;
     place.access.window_axis[kept++] = (int8_t)(window < 0 ? -1 : place.type.rank);
     if (window >= 0)
       place.type.shape[place.type.rank++] = whole->type.shape[window];
@@ -36,16 +67,16 @@ static TensorPlace narrow_place(Elaborator *e, const TensorPlace *whole, const V
   return place;
 }
 
-static Op *load_step(Elaborator *e, const TensorPlace *whole, const VirtualStep *step) {
+static Op *load_step(Elaborator *e, const Part *part, const VirtualStep *step) {
   Type padded;
-  TensorPlace place = narrow_place(e, whole, step, &padded);
+  TensorPlace place = narrow_place(e, part, step, &padded);
   Op *loaded = access_op(e, OP_LOAD, &place, (Op *[]){ir_constant(&e->at, step->type, 0)}, 1);
   return loaded->type.rank ? ir_reshape(&e->at, loaded, padded) : loaded;
 }
 
-static Op *store_step(Elaborator *e, const TensorPlace *whole, const VirtualStep *step, Op *value) {
+static Op *store_step(Elaborator *e, const Part *part, const VirtualStep *step, Op *value) {
   Type padded;
-  TensorPlace place = narrow_place(e, whole, step, &padded);
+  TensorPlace place = narrow_place(e, part, step, &padded);
   value = ir_reshape(&e->at, ir_broadcast(&e->at, value, padded), place.type);
   return access_op(e, OP_STORE, &place, &value, 1);
 }
@@ -56,6 +87,20 @@ static Op *scalar_parameter(Elaborator *e, int parameter, kiln_type type) {
   return op;
 }
 
+static Op *add_broadcasting(Elaborator *e, Op *a, Op *b) {
+  Type shape = common_shape(e, a->type, b->type);
+  return ir_binary(&e->at, OP_ADD, ir_unsplat(ir_broadcast(&e->at, a, shape)),
+                   ir_broadcast(&e->at, b, shape));
+}
+
+static Op *select_step(Elaborator *e, Op *condition, Op *a, Op *b) {
+  Type shape = common_shape(e, condition->type, common_shape(e, a->type, b->type));
+  Op *args[] = {condition, a, b};
+  for (int i = 0; i < 3; i++)
+    args[i] = ir_unsplat(ir_broadcast(&e->at, args[i], shape));
+  return ir_where(&e->at, args[0], args[1], args[2]);
+}
+
 static Op *position_step(Elaborator *e, const TensorPlace *place, const VirtualStep *step) {
   int parameter = step->parameter;
   Op *sum = scalar_parameter(e, parameter, KILN_I64);
@@ -63,7 +108,7 @@ static Op *position_step(Elaborator *e, const TensorPlace *place, const VirtualS
     if (!(step->axes >> axis & 1))
       continue;
     Op *stride = scalar_parameter(e, ++parameter, KILN_I64);
-    sum = ir_binary(&e->at, OP_ADD, sum, ir_binary(&e->at, OP_MUL, positions_on(e, place, axis), stride));
+    sum = add_broadcasting(e, sum, ir_binary(&e->at, OP_MUL, positions_on(e, place, axis), stride));
   }
   return sum;
 }
@@ -77,18 +122,22 @@ static Op *call_step(Elaborator *e, const VirtualStep *step, Op *const *values) 
   return ir_cast(&e->at, inline_function(&e->at, step->function, step->operand_count, args), step->type);
 }
 
-static Op *run_step(Elaborator *e, const TensorPlace *place, const VirtualStep *step, Op *const *values,
-                    Op *stored) {
+static Op *run_step(Elaborator *e, const Part *part, const VirtualStep *step, Op *const *values, Op *stored) {
+  const TensorPlace *place = &part->place;
+  const uint8_t *operands = step->operands;
   switch (step->kind) {
-  case STEP_LOAD: return load_step(e, place, step);
-  case STEP_STORE: return store_step(e, place, step, values[step->operands[0]]);
+  case STEP_LOAD: return load_step(e, part, step);
+  case STEP_STORE: return store_step(e, part, step, values[operands[0]]);
   case STEP_SCALAR: return scalar_parameter(e, step->parameter, step->type);
   case STEP_POSITION: return position_step(e, place, step);
   case STEP_INSIDE:
     return ir_broadcast(&e->at, in_bounds_on(e, place, step->axes), with_element(place->type, KILN_BOOL));
   case STEP_STORED: return stored;
   case STEP_CALL: return call_step(e, step, values);
-  default: return ir_cast(&e->at, values[step->operands[0]], step->type);
+  case STEP_PART:
+    return ir_binary(&e->at, OP_GE, positions_on(e, place, __builtin_ctz(step->axes)), ir_index(&e->at, 0));
+  case STEP_SELECT: return select_step(e, values[operands[0]], values[operands[1]], values[operands[2]]);
+  default: return ir_cast(&e->at, values[operands[0]], step->type);
   }
 }
 
@@ -97,7 +146,7 @@ static bool keeps_zeros(const Parameter *parameter) {
   for (int i = 0; i < parameter->steps.count; i++) {
     const VirtualStep *step = &parameter->steps.items[i];
     if (step->kind != STEP_CAST &&
-        (step->kind != STEP_LOAD || step->axes + 1 != 1U << parameter->declared.rank))
+        (step->kind != STEP_LOAD || step->axes + 1U != 1U << parameter->declared.rank))
       return false;
   }
   return true;
@@ -111,8 +160,18 @@ Value subscript_virtual(Elaborator *e, const TensorPlace *place, const Node *nod
   if (node->op == OP_STORE)
     stored = to_shape(e, to_element(e, given, place->type.element), place->type, "the subscripted tensor");
   Op **values = NEW_ARRAY(e->arena, Op *, parameter->steps.count);
-  for (int i = 0; i < parameter->steps.count; i++)
-    values[i] = run_step(e, place, &parameter->steps.items[i], values, stored);
+  const Part **parts = NEW_ARRAY(e->arena, const Part *, parameter->steps.count + 1);
+  Part whole = {*place, 0};
+  parts[0] = &whole;
+  for (int i = 0; i < parameter->steps.count; i++) {
+    const VirtualStep *step = &parameter->steps.items[i];
+    const Part *part = parts[step->part];
+    if (step->kind == STEP_PART) {
+      Part inner = enter_part(e, *part, step, values);
+      part = parts[i + 1] = arena_copy(e->arena, &inner, 1, sizeof inner);
+    }
+    values[i] = run_step(e, part, step, values, stored);
+  }
   if (stored)
     return (Value){0};
 

@@ -522,8 +522,8 @@ static void print_parameter(SourcePrinter *printer, const kiln_parameter *parame
 
 /* Prints a virtual tensor's steps as comments, since the language has no syntax for them. */
 static void print_steps(SourcePrinter *printer, const Routine *kernel, const Parameter *parameter) {
-  static const char *const names[] = {"load",   "store",  "scalar", "position",
-                                      "inside", "stored", "call",   "cast"};
+  static const char *const names[] = {"load",   "store", "scalar", "position", "inside",
+                                      "stored", "call",  "cast",   "part",     "select"};
   for (int i = 0; i < parameter->steps.count; i++) {
     const VirtualStep *step = &parameter->steps.items[i];
     text_append(printer->text, "# %s, step %d: %s %s", parameter->declared.name, i,
@@ -532,6 +532,12 @@ static void print_steps(SourcePrinter *printer, const Routine *kernel, const Par
       text_append(printer->text, " %s", kernel->parameters.items[step->parameter].declared.name);
     for (int j = 0; j < step->operand_count; j++)
       text_append(printer->text, "%s%d", j ? ", " : " of ", step->operands[j]);
+    if (step->granule > 1)
+      text_append(printer->text, " times %d", step->granule);
+    if (step->axes)
+      text_append(printer->text, " on axes 0x%x", step->axes);
+    if (step->part)
+      text_append(printer->text, " in %d", step->part - 1);
     put(printer, "\n");
   }
 }

@@ -134,18 +134,25 @@ typedef enum StepKind {
   STEP_STORED,   /* what the kernel stores */
   STEP_CALL,     /* `function`, of any module, on `operands` with narrow floats widened; cast to `type` */
   STEP_CAST,     /* operands[0] to `type` */
+  STEP_PART,     /* begins a part of one of the `axes`; it gives whether each element is at or past that */
+  STEP_SELECT,   /* operands[1] where operands[0] is true, else operands[2] */
 } StepKind;
 
 enum { MAX_STEP_OPERANDS = 8, MAX_VIRTUAL_STEPS = 255 };
 
 /* A *virtual* tensor has only a shape. Each load or store of it runs a list of steps instead, and a load
  * gives the last one's value. That is how other work is fused into a kernel; no source text can ask for it. A
- * step has no padding, so it can be hashed. */
+ * step has no padding, so it can be hashed.
+ *
+ * A step that is in a *part* sees the subscripts less the part's start, which is the part's operand times its
+ * `granule`, or 0 without one. A tensor there has a size of its own on that axis. */
 typedef struct VirtualStep {
   const Routine *function;
   uint8_t operands[MAX_STEP_OPERANDS]; /* earlier steps */
   uint8_t kind, type, operand_count, parameter;
-  uint32_t axes; /* one bit each */
+  uint16_t axes; /* one bit each */
+  uint8_t part;  /* 1 more than the STEP_PART that it is in, or 0 */
+  uint8_t granule;
 } VirtualStep;
 
 typedef struct Parameter {

@@ -104,7 +104,8 @@ static ValueRange range_of_view(OpCall *op, const GraphNode *node, const Strided
 
 /* A pending copy or cast of integers that all fit has their range. */
 static ValueRange range_of_indices(OpCall *op, const GraphNode *node, const Strided *layout) {
-  if (node->kind != GRAPH_POINTWISE || node->function || !is_integer(node->operands[0].node->type))
+  if (node->kind != GRAPH_POINTWISE || node->function || node->is_concat ||
+      !is_integer(node->operands[0].node->type))
     return range_of_view(op, node, layout);
   const Edge *source = &node->operands[0];
   ValueRange range = range_of_view(op, source->node, &source->layout);

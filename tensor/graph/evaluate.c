@@ -56,11 +56,8 @@ static GraphNode *hand_back_buffers(kiln_backend *backend, const ScheduleRun *ru
     node->next_visited = computed;
     computed = node;
   }
-  for (int i = 0; i < run->finished; i++)
-    if (schedule->launches.items[i].kernel) {
-      backend->launches++;
-      backend->has_launched = true;
-    }
+  backend->launches += (size_t)run->sent;
+  backend->has_launched |= run->sent > 0;
   return computed;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/interrupt.h"
 #include "runtime/jit/precompile.h"
+#include "tensor/graph/batch.h"
 
 void schedule_bind_args(const ScheduleRun *run, const ScheduleLaunch *launch, kiln_handle *const *handles,
                         kiln_arg *args) {
@@ -55,33 +56,44 @@ static void end_lifetimes(ScheduleRun *run, const ScheduleLaunch *launch) {
   }
 }
 
-static kiln_status execute(ScheduleRun *run, const ScheduleLaunch *launch) {
+/* Makes the next `count` launches, which are a batch unless there is one. */
+static kiln_status execute(ScheduleRun *run, const ScheduleLaunch *launch, int count) {
   kiln_client *client = run->client;
   kiln_arg args[MAX_PARAMETERS];
-  TRY(provide_results(run, launch));
-  schedule_bind_args(run, launch, run->handles, args);
-  if (run->before_launch)
-    TRY(run->before_launch(run->context, run->finished, args));
+  bool overwrites_inputs = false;
+  for (int i = 0; i < count; i++) {
+    TRY(provide_results(run, &launch[i]));
+    schedule_bind_args(run, &launch[i], run->handles, args);
+    if (run->before_launch)
+      TRY(run->before_launch(run->context, run->finished + i, args));
+    overwrites_inputs |= launch[i].overwrites_inputs;
+  }
   if (!launch->kernel)
     return KILN_OK;
   client->specialization.float_type = (uint8_t)launch->float_type;
-  client->finishes_launches = launch->overwrites_inputs;
-  kiln_status status = kiln_client_execute(client, launch->kernel->kernel, args, (size_t)launch->arg_count);
+  client->finishes_launches = overwrites_inputs;
+  kiln_status status =
+      count > 1 ? batch_run(run)
+                : kiln_client_execute(client, launch->kernel->kernel, args, (size_t)launch->arg_count);
   client->finishes_launches = false;
   launch->kernel->has_run |= status == KILN_OK;
+  run->sent += status == KILN_OK;
   return status;
 }
 
 static kiln_status run_next_launch(ScheduleRun *run) {
   const ScheduleLaunch *launch = &run->schedule->launches.items[run->finished];
-  kiln_status status = execute(run, launch);
-  if (status != KILN_OK) {
-    withdraw_results(run, launch);
-    return status;
+  int count = launch->batch_size && batch_can_run(run) ? launch->batch_size : 1;
+  kiln_status status = execute(run, launch, count);
+  for (int i = 0; i < count; i++) {
+    if (status != KILN_OK) {
+      withdraw_results(run, &launch[i]);
+    } else {
+      end_lifetimes(run, &launch[i]);
+      run->finished++;
+    }
   }
-  end_lifetimes(run, launch);
-  run->finished++;
-  return KILN_OK;
+  return status;
 }
 
 /* Asking whether each launch has its code would cost as much as launching it. So the run goes ahead until it

@@ -32,6 +32,7 @@ typedef struct ScheduleRun {
   void *context;
 
   int finished; /* Counts the launches that have run. It starts at 0. */
+  int sent;     /* Counts those that the device got for them, which is one for a batch. */
 } ScheduleRun;
 
 /* Runs the launches, and may return before the device has. If one fails, or the run is interrupted, then the

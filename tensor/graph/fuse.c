@@ -8,6 +8,8 @@ enum { MAX_RECOMPUTATIONS = 2 };
 /* A pointwise op's launch may always wait for this many temporaries, however large. */
 enum { MAX_LARGE_NEEDS = 4 };
 
+enum { MAX_FUSED_FILL = 1 << 16 };
+
 void group_need(FusionGroup *group, GraphNode *node) {
   for (int i = 0; i < group->need_count; i++)
     if (group->needs[i] == node)
@@ -57,44 +59,64 @@ static bool is_later(const GraphNode *node, const GraphNode *other) {
   return !other || node->depth > other->depth;
 }
 
-/* `whole` is how the op at the top of the survey sees this one, or NULL unless it sees each element once. */
+static void survey(Surveyor *surveyor, GraphNode *pointwise, const Strided *whole);
+
+/* `whole` is how the top of the survey sees the edge's reader, or NULL unless it sees each element once. */
+static void survey_operand(Surveyor *surveyor, const Edge *edge, const Strided *whole) {
+  if (is_available(edge->node) ||
+      (!edge->node->producer && !is_fusible_pointwise(surveyor->backend, edge->node)))
+    return;
+  Strided seen;
+  bool is_whole =
+      whole && layout_covers(&edge->layout, edge->node->size) && layout_compose(whole, &edge->layout, &seen);
+  if (edge->node->kind == GRAPH_POINTWISE)
+    survey(surveyor, edge->node, is_whole ? &seen : NULL);
+  else if (!is_whole)
+    surveyor->found.spreads_a_row |= is_row_reduction(edge->node);
+  else if (is_later(edge->node, surveyor->found.anchor.node) && takes_epilogue(edge->node))
+    surveyor->found.anchor = (Edge){edge->node, seen};
+}
+
 static void survey(Surveyor *surveyor, GraphNode *pointwise, const Strided *whole) {
   kiln_backend *backend = surveyor->backend;
-  if (pointwise->visit == backend->visits || pointwise->fusibility == FUSE_UNPACKED ||
+  if (pointwise->visit == backend->visits || pointwise->fusibility == FUSE_UNPACKED || pointwise->is_concat ||
       surveyor->budget-- <= 0)
     return;
   pointwise->visit = backend->visits;
-  for (int i = 0; i < pointwise->operand_count; i++) {
-    const Edge *edge = &pointwise->operands[i];
-    if (is_available(edge->node) || (!edge->node->producer && !is_fusible_pointwise(backend, edge->node)))
-      continue;
-    Strided seen;
-    bool is_whole = whole && layout_covers(&edge->layout, edge->node->size) &&
-                    layout_compose(whole, &edge->layout, &seen);
-    if (edge->node->kind == GRAPH_POINTWISE)
-      survey(surveyor, edge->node, is_whole ? &seen : NULL);
-    else if (!is_whole)
-      surveyor->found.spreads_a_row |= is_row_reduction(edge->node);
-    else if (is_later(edge->node, surveyor->found.anchor.node) && takes_epilogue(edge->node))
-      surveyor->found.anchor = (Edge){edge->node, seen};
-  }
+  for (int i = 0; i < pointwise->operand_count; i++)
+    survey_operand(surveyor, &pointwise->operands[i], whole);
+}
+
+/* Returns whether there can be anything to find. */
+static bool begin_survey(Surveyor *surveyor, kiln_backend *backend) {
+  surveyor->backend = backend;
+  surveyor->budget = MAX_FUSED_NODES;
+  surveyor->found.anchor.node = NULL;
+  surveyor->found.spreads_a_row = false;
+  backend->visits++;
+  return backend->fuses;
 }
 
 Survey survey_pointwise(kiln_backend *backend, GraphNode *pointwise) {
   Surveyor surveyor;
-  surveyor.backend = backend;
-  surveyor.budget = MAX_FUSED_NODES;
-  surveyor.found.anchor.node = NULL;
-  surveyor.found.spreads_a_row = false;
-  if (backend->fuses && planned_kind(pointwise) == GRAPH_POINTWISE && pointwise->size) {
+  if (begin_survey(&surveyor, backend) && planned_kind(pointwise) == GRAPH_POINTWISE && pointwise->size) {
     Strided whole = pointwise_layout(pointwise);
-    backend->visits++;
     survey(&surveyor, pointwise, &whole);
   }
   return surveyor.found;
 }
 
+Survey survey_edge(kiln_backend *backend, const Edge *edge) {
+  Surveyor surveyor;
+  Strided whole = layout_dense(edge->layout.shape, edge->layout.rank);
+  if (begin_survey(&surveyor, backend) && layout_size(&whole))
+    survey_operand(&surveyor, edge, &whole);
+  return surveyor.found;
+}
+
 static bool composes(const GraphNode *node, const Strided *layout, int *budget) {
+  if (node->kind == GRAPH_POINTWISE && node->is_concat)
+    return concat_cut(node, layout, &(ConcatCut){0});
   for (int i = 0; node->kind == GRAPH_POINTWISE && i < node->operand_count && (*budget)-- > 0; i++) {
     Strided seen;
     if (!layout_compose(layout, &node->operands[i].layout, &seen) ||
@@ -108,6 +130,13 @@ bool fuses_through(const Edge *edge) {
   return layout_size(&edge->layout) == 0 || composes(edge->node, &edge->layout, &(int){MAX_FUSED_NODES});
 }
 
+/* A constant costs a kernel nothing to compute however often it reads it, but a large one would keep it from
+ * its fastest ways to load. */
+static bool is_small_fill(const kiln_backend *backend, const GraphNode *pointwise) {
+  return backend->fuses && !pointwise->function && !pointwise->is_concat &&
+         pointwise->size <= MAX_FUSED_FILL && pointwise->operands[0].node->kind == GRAPH_CONSTANT;
+}
+
 bool suits_prologue(kiln_backend *backend, GraphNode *node, bool is_read_once) {
   GraphNodeKind kind = planned_kind(node);
   if (kind != GRAPH_POINTWISE)
@@ -116,6 +145,8 @@ bool suits_prologue(kiln_backend *backend, GraphNode *node, bool is_read_once) {
     return true;
   if (!is_read_once) {
     GraphNode *operand = node->operands[0].node;
+    if (is_small_fill(backend, node))
+      return true;
     return node->fusibility == FUSE_CAST &&
            (is_available(operand) || suits_prologue(backend, operand, false));
   }
@@ -132,6 +163,7 @@ static int add_step(FusionGroup *group, VirtualStep step, GraphNode *node, const
   value->layout.offset = value->layout.rank = 0;
   if (layout)
     value->layout = *layout;
+  step.part = (uint8_t)group->part;
   group->steps[group->step_count] = step;
   return group->step_count++;
 }
@@ -150,7 +182,7 @@ static int visit(FusionGroup *group, GraphNode *node, const Strided *layout, boo
 static int enter_pointwise(FusionGroup *group, GraphNode *pointwise, const Strided *layout) {
   if (group->fused_nodes == MAX_FUSED_NODES || group->room < pointwise->operand_count - 1)
     return -1;
-  Strided *edges = group->edges[group->fused_nodes];
+  Strided *edges = group->entered[group->fused_nodes].edges;
   for (int i = 0; i < pointwise->operand_count; i++)
     if (planned_kind(pointwise->operands[i].node) != GRAPH_CONSTANT &&
         !layout_compose(layout, &pointwise->operands[i].layout, &edges[i]))
@@ -166,10 +198,45 @@ static int enter_pointwise(FusionGroup *group, GraphNode *pointwise, const Strid
   return add_step(group, step, pointwise, layout);
 }
 
+static int add_part(FusionGroup *group, int axis, int64_t start) {
+  VirtualStep part = {.kind = STEP_PART, .type = KILN_BOOL, .axes = (uint16_t)(1U << axis), .granule = 1};
+  if (start)
+    add_operand(group, &part, add_scalar(group, (Literal){KILN_I64, (Bits)start}, KILN_I64, NULL));
+  return add_step(group, part, NULL, NULL);
+}
+
+/* Each piece replaces the earlier ones from its start on. All but the first add a start and an edge. */
+static int enter_concat(FusionGroup *group, GraphNode *concat, const Strided *layout) {
+  if (group->fused_nodes == MAX_FUSED_NODES)
+    return -1;
+  ConcatCut *cut = &group->entered[group->fused_nodes].cut;
+  if (!concat_cut(concat, layout, cut) || group->room < 2 * (cut->count - 1) ||
+      group->fused_nodes + cut->count > MAX_FUSED_NODES)
+    return -1;
+  group->fused_nodes += cut->count;
+  group->room -= 2 * (cut->count - 1);
+  int outer = group->part, joined = -1;
+  for (int i = 0; i < cut->count; i++) {
+    VirtualStep step = {.kind = i ? STEP_SELECT : STEP_CAST, .type = (uint8_t)concat->type};
+    if (cut->count > 1) {
+      int part = add_part(group, cut->axis, cut->starts[i]);
+      group->part = part - group->first_step + 1;
+      if (i)
+        add_operand(group, &step, part);
+    }
+    add_operand(group, &step, visit(group, cut->pieces[i].node, &cut->pieces[i].layout, false));
+    group->part = outer;
+    if (i)
+      add_operand(group, &step, joined);
+    joined = add_step(group, step, i == cut->count - 1 ? concat : NULL, layout);
+  }
+  return joined;
+}
+
 /* A reduction can be a step if the space broadcasts it along as many elements as each of its rows has. */
 static int enter_reduction(FusionGroup *group, GraphNode *node, const Strided *layout) {
-  if (!group->takes_rows || !is_row_reduction(node) || group->fused_nodes + 2 > MAX_FUSED_NODES ||
-      group->room < 1)
+  if (!group->takes_rows || group->part || !is_row_reduction(node) ||
+      group->fused_nodes + 2 > MAX_FUSED_NODES || group->room < 1)
     return -1;
   const KernelNode *producer = node->producer;
   Strided rows = producer->args[0].edge.layout, seen;
@@ -204,7 +271,7 @@ int fuse_result(FusionGroup *group, GraphNode *node, const Strided *layout) {
   if (node->kind == GRAPH_CONSTANT)
     return add_scalar(group, node->constant, node->type, node);
   if (node->kind == GRAPH_POINTWISE)
-    return enter_pointwise(group, node, layout);
+    return node->is_concat ? enter_concat(group, node, layout) : enter_pointwise(group, node, layout);
   if (node->kind == GRAPH_IOTA && group->room >= layout->rank) {
     group->room -= layout->rank;
     leaf.kind = STEP_POSITION;
@@ -238,13 +305,20 @@ static void limit_needs(FusionGroup *group, GraphNode *pointwise, int first_need
   }
 }
 
+static bool is_one_number(const Strided *layout) {
+  return layout_size(layout) > 1 && layout_span(layout).shape[0] == 1;
+}
+
 static int visit(FusionGroup *group, GraphNode *node, const Strided *layout, bool must_load) {
   GraphNodeKind kind = planned_kind(node);
   for (int i = group->first_step; i < group->step_count; i++)
     if (group->values[i].node == node &&
-        (kind == GRAPH_CONSTANT || layout_equal(&group->values[i].layout, layout))) {
+        (kind == GRAPH_CONSTANT ||
+         (group->steps[i].part == group->part && layout_equal(&group->values[i].layout, layout)))) {
       group->room++;
-      group->oldest_shared = i < group->oldest_shared ? i : group->oldest_shared;
+      /* One number, such as a learning rate, is no reason for two results to share a launch. */
+      if (i < group->oldest_shared && kind != GRAPH_CONSTANT && !is_one_number(layout))
+        group->oldest_shared = i;
       return i;
     }
   bool loads =
@@ -264,9 +338,10 @@ int fuse_operand(FusionGroup *group, GraphNode *node, const Strided *layout) {
 
 void fuse_sibling(FusionGroup *group, GraphNode *pointwise) {
   if (!pointwise->notes.is_wanted || !is_fusible_pointwise(group->backend, pointwise) ||
-      pointwise->fusibility == FUSE_PACKED ||
-      !layout_same_shape(&pointwise->operands[0].layout, &group->space) || group->need_count ||
-      group->room < 2)
+      pointwise->fusibility == FUSE_PACKED || group->need_count || group->room < 2)
+    return;
+  Strided layout = pointwise_layout(pointwise);
+  if (!layout_same_shape(&layout, &group->space))
     return;
   int steps = group->step_count, room = group->room--, fused_nodes = group->fused_nodes;
   unsigned row_axes = group->row_axes;
@@ -286,7 +361,7 @@ void fuse_sibling(FusionGroup *group, GraphNode *pointwise) {
 void fuse_store(FusionGroup *group, int step, GraphNode *node, const Strided *layout) {
   VirtualStep store = {.kind = STEP_STORE, .type = (uint8_t)node->type};
   add_operand(group, &store, step);
-  add_step(group, store, node, layout);
+  group->steps[add_step(group, store, node, layout)].part = group->steps[step].part;
 }
 
 static int edge_count(const GraphNode *node) {
@@ -313,10 +388,13 @@ static void count_inner_uses(FusionGroup *group) {
     for (int edge = 0; edge < edge_count(node); edge++)
       edge_target(node, edge)->inner_uses++;
   }
+  if (group->copied)
+    group->copied->inner_uses++;
 }
 
-static bool outlives_launch(const GraphNode *node) {
-  return node->holders || unfinished_uses(node) > node->inner_uses || node->survives;
+static bool outlives_launch(const FusionGroup *group, const GraphNode *node) {
+  return (node->holders && node != group->delivered) || unfinished_uses(node) > node->inner_uses ||
+         node->survives;
 }
 
 /* Whether the step gives each of its node's elements once, or once for each row. */
@@ -341,9 +419,9 @@ static bool has_outer_uses(const GraphNode *node) {
 
 /* A pointwise op that a tensor holds, but that no other work reads, is most likely a scope's temporary.
  * Nobody will ask for it, so it is not stored. */
-static bool is_worth_storing(const GraphNode *node) {
+static bool is_worth_storing(const FusionGroup *group, const GraphNode *node) {
   if (node->kind == GRAPH_OUTPUT)
-    return outlives_launch(node);
+    return outlives_launch(group, node);
   return node->notes.is_wanted || (node->fusibility == FUSE_IF_USEFUL && has_outer_uses(node));
 }
 
@@ -359,13 +437,13 @@ void fuse_stores(FusionGroup *group, const GraphNode *result) {
       continue;
     bool has_place = node == result || is_anchor;
     if (node == result ||
-        (is_worth_storing(node) && is_storable(group, value) && (has_place || group->room > 0))) {
+        (is_worth_storing(group, node) && is_storable(group, value) && (has_place || group->room > 0))) {
       group->room -= !has_place;
       node->is_stored = true;
       fuse_store(group, i, node, &value->layout);
     }
-    for (int edge = 0; !node->is_stored && !is_anchor && outlives_launch(node) && edge < edge_count(node);
-         edge++)
+    for (int edge = 0;
+         !node->is_stored && !is_anchor && outlives_launch(group, node) && edge < edge_count(node); edge++)
       edge_target(node, edge)->survives = true;
   }
 }
@@ -383,7 +461,7 @@ bool can_overwrite(kiln_backend *backend, const GraphNode *node, size_t bytes) {
 GraphNode *take_dead_input(FusionGroup *group, const GraphNode *stored, const Strided *layout) {
   for (int i = 0; i < group->step_count; i++) {
     GraphNode *node = group->values[i].node;
-    if (group->steps[i].kind != STEP_LOAD || outlives_launch(node) || node->type != stored->type ||
+    if (group->steps[i].kind != STEP_LOAD || outlives_launch(group, node) || node->type != stored->type ||
         !layout_equal(&group->values[i].layout, layout) ||
         !can_overwrite(group->backend, node, node_bytes(stored)))
       continue;

@@ -13,7 +13,8 @@
  * Pointwise ops by themselves are the epilogue of a kernel that stores nothing of its own, and with tiles of
  * whole rows a step may reduce them. Everything is seen in one iteration *space*, the virtual parameter's
  * shape. The walk down from the result composes each edge's layout with the one that it came by, and a node
- * that no strides can show in that space is computed first, by a launch of its own. */
+ * that no strides can show in that space is computed first, by a launch of its own. A concatenation cuts the
+ * space into *parts*, and the walk goes on in each with layouts of that part's shape. */
 #ifndef KILN_TENSOR_GRAPH_FUSION_H
 #define KILN_TENSOR_GRAPH_FUSION_H
 
@@ -41,9 +42,15 @@ static inline int unfinished_uses(const GraphNode *node) {
   return node->uses - node->notes.finished_uses;
 }
 
-/* A pointwise op's elements in the shape that its operands share. */
+/* A pointwise op's elements in the shape that its operands share, or make up together. */
 static inline Strided pointwise_layout(const GraphNode *pointwise) {
-  return layout_dense(pointwise->operands[0].layout.shape, pointwise->operands[0].layout.rank);
+  const Strided *first = &pointwise->operands[0].layout;
+  Strided layout = layout_dense(first->shape, first->rank);
+  if (!pointwise->is_concat)
+    return layout;
+  layout.shape[pointwise->concat_axis] =
+      pointwise->size / (layout_size(first) / first->shape[pointwise->concat_axis]);
+  return layout_dense(layout.shape, layout.rank);
 }
 
 /* What a step loads, stores or computes, in the space. */
@@ -53,13 +60,12 @@ typedef struct StepValue {
   Literal scalar;
 } StepValue;
 
-/* With the steps and the defines, these are all that a launch's code depends on. They have no padding, so
- * that they can be hashed. */
-typedef struct FusedParameter {
-  uint8_t role, type;
-  uint8_t source, axes; /* For an added tensor: its virtual parameter, and which axes of that it has. */
-  uint8_t first_step, step_count; /* For a virtual parameter. */
-} FusedParameter;
+/* A view of a concatenation, cut along one axis into pieces that each show one operand. */
+typedef struct ConcatCut {
+  int axis, count;
+  int64_t starts[MAX_STEP_OPERANDS];
+  Edge pieces[MAX_STEP_OPERANDS];
+} ConcatCut;
 
 typedef struct FusionGroup {
   kiln_backend *backend;
@@ -74,13 +80,19 @@ typedef struct FusionGroup {
   StepValue values[MAX_VIRTUAL_STEPS];
   int step_count;
   int first_step; /* Of the virtual parameter at hand. */
+  int part;       /* The part at hand, as a step names it. */
   int room;       /* How many parameters may be added, less one for each edge that is yet to be followed. */
   int fused_nodes;
   int oldest_shared; /* The first step that has been reached twice. */
   Edge anchor;
-  bool takes_rows;   /* Reductions of rows may become steps. */
-  unsigned row_axes; /* The axes of the space that they have run along. */
-  Strided edges[MAX_FUSED_NODES][MAX_STEP_OPERANDS];
+  GraphNode *copied;    /* What an op_store reads, if that is an epilogue. */
+  GraphNode *delivered; /* The same, if the tensors that hold it are no reason to keep it. */
+  bool takes_rows;      /* Reductions of rows may become steps. */
+  unsigned row_axes;    /* The axes of the space that they have run along. */
+  union {               /* These are by fused node, since the walk's recursion must fit a small stack. */
+    Strided edges[MAX_STEP_OPERANDS];
+    ConcatCut cut;
+  } entered[MAX_FUSED_NODES];
 
   /* The launch. */
   const KernelNode *producer; /* NULL for pointwise ops alone. */
@@ -101,7 +113,7 @@ typedef struct FusionGroup {
 
 static inline bool computes(const FusionGroup *group, int step) {
   StepKind kind = group->steps[step].kind;
-  return group->values[step].node && (kind == STEP_CALL || kind == STEP_CAST);
+  return group->values[step].node && (kind == STEP_CALL || kind == STEP_CAST || kind == STEP_SELECT);
 }
 
 /* fuse.c: the walk. */
@@ -116,6 +128,9 @@ typedef struct Survey {
 } Survey;
 
 Survey survey_pointwise(kiln_backend *backend, GraphNode *pointwise);
+
+/* The same for a copy of the edge's elements. */
+Survey survey_edge(kiln_backend *backend, const Edge *edge);
 
 /* Whether the pointwise ops under the edge can all be seen through its layout. */
 bool fuses_through(const Edge *edge);
@@ -144,6 +159,9 @@ bool can_overwrite(kiln_backend *backend, const GraphNode *node, size_t bytes);
 /* Gives a loaded node that dies in this launch, and whose memory the store can take; or NULL. No later call
  * gives the same one. This comes after fuse_stores. */
 GraphNode *take_dead_input(FusionGroup *group, const GraphNode *stored, const Strided *layout);
+
+/* concat.c: returns false if no such cut exists, or no strides can show a piece. */
+bool concat_cut(const GraphNode *concat, const Strided *view, ConcatCut *cut);
 
 /* group.c: fills in the needs of a node that is not available, or else the launch that computes it. The group
  * has no parameters if there is nothing to do, as for a packed node whose parts are available. */

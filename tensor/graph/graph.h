@@ -80,6 +80,7 @@ typedef struct KernelNode {
   int arg_count, define_count;
   OpDefine *defines;
   BoundsCheck check;
+  bool delivers; /* It is a store into a caller's memory, so args[0] is not wanted anywhere else. */
 
   /* If the kernel reduces the rows of args[0], whose shape is [A, 1, B, N], then this function does the same
    * for a tile of whole rows, as f(tile, inside, row_argument). That lets the reduction fuse. */
@@ -125,6 +126,10 @@ struct GraphNode {
   KernelNode *producer;
   bool owns_init;   /* The init exists only for this node to take over its memory. */
   bool is_retained; /* It is in memory, and no tensor holds it. */
+
+  /* A concatenation is a pointwise op with no function, whose operands lie end to end along this axis. */
+  bool is_concat;
+  int concat_axis;
 
   /* An alias is an output with no producer, which stands for a run of its init's elements. Ops read the init
    * instead, so the copy is made only if one of the two is exported, or to free the init. */
@@ -247,6 +252,20 @@ kiln_tensor *op_distinct(OpCall *op, kiln_tensor *result);
 
 /* Leaves none of the outermost op's work waiting to read shared memory. */
 void op_read_shared_now(OpCall *op, kiln_tensor *const *results, size_t count);
+
+/* Waits for the launches so far, unless the device has streams by which the caller can order its own use of
+ * their memory. */
+void op_finish_host_access(OpCall *op);
+
+/* transfer.c */
+
+/* Takes the handle, even if it fails. */
+kiln_tensor *op_on_memory(OpCall *op, kiln_handle *handle, kiln_type type, const Strided *layout,
+                          Sharing sharing);
+
+/* Whoever gets a node's memory could not be told of a bad index later. So this waits for the checks that the node
+ * depends on, and fails if one has. */
+bool op_await_checks(OpCall *op, GraphNode *node);
 
 /* lazy.c: adding nodes. */
 

@@ -7,7 +7,8 @@
 
 static void start_group(FusionGroup *group, int parameter_count, int room) {
   group->need_count = group->step_count = group->first_step = group->fused_nodes = group->oldest_shared = 0;
-  group->anchor.node = NULL;
+  group->part = 0;
+  group->anchor.node = group->copied = group->delivered = NULL;
   group->takes_rows = group->may_reuse = false;
   group->row_axes = 0;
   group->producer = NULL;
@@ -93,7 +94,7 @@ static void add_step_parameters(FusionGroup *group, int source, VirtualStep *ste
     return;
   }
   Strided layout;
-  step->axes = drop_broadcast_axes(&value->layout, step->kind == STEP_POSITION, &layout);
+  step->axes = (uint16_t)drop_broadcast_axes(&value->layout, step->kind == STEP_POSITION, &layout);
   if (step->kind == STEP_POSITION) {
     add_index(group, layout.offset);
     for (int axis = 0; axis < layout.rank; axis++)
@@ -109,10 +110,23 @@ static void add_step_parameters(FusionGroup *group, int source, VirtualStep *ste
     group->donors[index] = take_dead_input(group, value->node, &value->layout);
 }
 
+/* A part of the last axis keeps its vectors aligned if the compiler knows that its start does. */
+static void align_part(FusionGroup *group, int source, int step) {
+  VirtualStep *part = &group->steps[step];
+  if (part->kind != STEP_PART || !part->operand_count ||
+      part->axes != 1U << (group->args[source].layout.rank - 1))
+    return;
+  Bits *start = &group->values[step - 1].scalar.bits;
+  part->granule = *start % VECTOR_GRANULE ? 1 : VECTOR_GRANULE;
+  *start /= part->granule;
+}
+
 static void add_parameters(FusionGroup *group) {
   for (int source = 0, own = group->parameter_count; source < own && group->need_count == 0; source++) {
-    int first = group->parameters[source].first_step;
-    for (int i = first; i < first + group->parameters[source].step_count; i++)
+    int first = group->parameters[source].first_step, end = first + group->parameters[source].step_count;
+    for (int i = first; i < end; i++)
+      align_part(group, source, i);
+    for (int i = first; i < end; i++)
       add_step_parameters(group, source, &group->steps[i], &group->values[i]);
   }
 }
@@ -221,31 +235,64 @@ static void start_kernel(FusionGroup *group, const KernelNode *producer) {
   }
 }
 
-/* `anchor` shows a kernel's output in the pointwise op's shape. Its inverse shows the op in the kernel's. */
-static bool group_epilogue(FusionGroup *group, GraphNode *pointwise, const Edge *anchor) {
+/* Starts the launch of the anchor's kernel, and gives the parameter that writes it, or -1. `anchor` shows that
+ * output in some shape, and `layout` gets the inverse, which shows that shape in the parameter's. */
+static int start_epilogue(FusionGroup *group, const Edge *anchor, Strided *layout) {
   const KernelNode *producer = anchor->node->producer;
   int index = 0;
   while (producer->args[index].edge.node != anchor->node)
     index++;
   const Edge *stored = &producer->args[index].edge;
-  Strided inverse = layout_invert(&anchor->layout), layout;
-  if (!layout_compose(&stored->layout, &inverse, &layout))
-    return false;
+  Strided inverse = layout_invert(&anchor->layout);
+  if (!layout_compose(&stored->layout, &inverse, layout))
+    return -1;
   start_kernel(group, producer);
   group->anchor = *stored;
-  if (group->room < 0 || fuse_result(group, pointwise, &layout) < 0)
+  return group->room < 0 ? -1 : index;
+}
+
+static void finish_epilogue(FusionGroup *group, int index) {
+  set_virtual(group, index, group->anchor.node->type, &group->anchor.layout);
+  add_parameters(group);
+}
+
+static bool group_epilogue(FusionGroup *group, GraphNode *pointwise, const Edge *anchor) {
+  Strided layout;
+  int index = start_epilogue(group, anchor, &layout);
+  if (index < 0 || fuse_result(group, pointwise, &layout) < 0)
     return false;
   if (group->need_count == 0)
     fuse_stores(group, pointwise);
-  set_virtual(group, index, stored->node->type, &stored->layout);
-  add_parameters(group);
+  finish_epilogue(group, index);
+  return true;
+}
+
+/* Has a kernel write its result straight to where an op_store would copy it. */
+static bool group_stored_epilogue(FusionGroup *group, const KernelNode *store) {
+  const Edge *from = &store->args[0].edge, *to = &store->args[1].edge;
+  Survey under = survey_edge(group->backend, from);
+  Strided layout, source, target;
+  int index = under.anchor.node && !under.spreads_a_row ? start_epilogue(group, &under.anchor, &layout) : -1;
+  if (index < 0 || !layout_compose(&layout, &from->layout, &source) ||
+      !layout_compose(&layout, &to->layout, &target))
+    return false;
+  int step = fuse_operand(group, from->node, &source);
+  group->copied = from->node;
+  /* A kernel node cannot stay pending for one of its outputs while the others are computed. */
+  if (store->delivers && __builtin_popcountll(group->producer->written) == 1)
+    group->delivered = from->node;
+  if (group->need_count == 0)
+    fuse_stores(group, NULL);
+  fuse_store(group, step, to->node, &target);
+  finish_epilogue(group, index);
   return true;
 }
 
 static void group_output(FusionGroup *group, GraphNode *node) {
   const KernelNode *producer = node->producer;
   if (!producer->kernel) {
-    group_store(group, producer);
+    if (!group_stored_epilogue(group, producer))
+      group_store(group, producer);
   } else if (!group_nested_rows(group, node, layout_dense(&node->size, 1), producer)) {
     start_kernel(group, producer);
     add_parameters(group);

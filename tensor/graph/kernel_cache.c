@@ -1,34 +1,63 @@
 #include "tensor/graph/kernel_cache.h"
 
 #include "runtime/jit/source_kernel.h"
-#include "tensor/graph/fusion.h"
+#include "tensor/graph/graph.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct Derivation {
-  const FusionGroup *group;
+  const KernelRecipe *recipe;
   const Routine *plain;
   kiln_module *module;
-  const char *description; /* The module owns it. */
+  const Routine *derived; /* The module owns these two. */
+  const char *description;
 } Derivation;
+
+static Variable *new_variable(Arena *arena, Routine *kernel, const char *name, VariableKind kind, int index) {
+  Variable *variable = NEW(arena, Variable);
+  *variable = (Variable){name, kind, kernel->variable_count++, .index = index};
+  return variable;
+}
+
+/* The innermost part that cuts that axis of an added tensor, as a step names it; or 0. */
+static int part_on_axis(const Parameter *source, int parameter, int axis) {
+  const VirtualStep *steps = source->steps.items, *step = steps;
+  while (step->kind > STEP_STORE || step->parameter != parameter)
+    step++;
+  int part = step->part;
+  while (part && steps[part - 1].axes != 1U << axis)
+    part = steps[part - 1].part;
+  return part;
+}
+
+/* The tensors of a part share one dimension, which is added for the first of them. */
+static int part_dimension(Arena *arena, Routine *kernel, int source, int part) {
+  const char *name = arena_format(arena, "PART_%d_%d", source, part - 1);
+  int index = 0;
+  while (index < kernel->dimensions.count && strcmp(kernel->dimensions.items[index]->name, name) != 0)
+    index++;
+  if (index == kernel->dimensions.count)
+    PUSH(arena, kernel->dimensions, new_variable(arena, kernel, name, VARIABLE_DIMENSION, index));
+  return index;
+}
 
 static Parameter added_parameter(Arena *arena, Routine *kernel, const FusedParameter *fused) {
   int index = kernel->parameters.count;
-  Variable *variable = NEW(arena, Variable);
-  *variable = (Variable){arena_format(arena, "fused_%d", index), VARIABLE_PARAMETER, kernel->variable_count++,
-                         .index = index};
+  Variable *variable =
+      new_variable(arena, kernel, arena_format(arena, "fused_%d", index), VARIABLE_PARAMETER, index);
   Parameter added = {
       {sizeof(kiln_parameter), .name = variable->name}, .variable = variable, .location = kernel->location};
   const Parameter *source = &kernel->parameters.items[fused->source];
   for (int axis = 0; axis < source->declared.rank; axis++) {
     if (!(fused->axes >> axis & 1))
       continue;
-    int kept = added.declared.rank++;
-    added.dimension[kept] = source->dimension[axis];
-    added.declared.dimensions[kept] = source->declared.dimensions[axis];
-    added.declared.shape[kept] = source->declared.shape[axis];
+    int kept = added.declared.rank++, part = part_on_axis(source, index, axis);
+    int dimension = part ? part_dimension(arena, kernel, fused->source, part) : source->dimension[axis];
+    added.dimension[kept] = dimension;
+    added.declared.dimensions[kept] = dimension < 0 ? NULL : kernel->dimensions.items[dimension]->name;
+    added.declared.shape[kept] = part ? -1 : source->declared.shape[axis];
   }
   return added;
 }
@@ -48,6 +77,8 @@ static const char *describe(Arena *arena, const Routine *kernel, OpDefines defin
       const VirtualStep *step = &parameter->steps.items[j];
       if (step->kind == STEP_CALL || step->kind == STEP_CAST)
         text_append(&text, " %s", step->function ? step->function->name : kiln_type_name(step->type));
+      else if (step->kind == STEP_SELECT)
+        text_append(&text, " concat");
     }
   }
   text_append(&text, "%s", text.size > name_size ? ">" : "");
@@ -57,21 +88,24 @@ static const char *describe(Arena *arena, const Routine *kernel, OpDefines defin
 /* The new module has one kernel with new parameters. It borrows all else from the embedded one. */
 static void derive_kernel(void *context) {
   Derivation *derivation = context;
-  const FusionGroup *group = derivation->group;
+  const KernelRecipe *recipe = derivation->recipe;
   const Routine *plain = derivation->plain;
   kiln_module *module = derivation->module;
   Arena *arena = &module->arena;
   Routine *kernel = arena_copy(arena, plain, 1, sizeof *plain);
   kernel->module = module;
   memset(&kernel->parameters, 0, sizeof kernel->parameters);
-  for (int i = 0; i < group->parameter_count; i++) {
-    const FusedParameter *fused = &group->parameters[i];
+  memset(&kernel->dimensions, 0, sizeof kernel->dimensions);
+  for (int i = 0; i < plain->dimensions.count; i++)
+    PUSH(arena, kernel->dimensions, plain->dimensions.items[i]);
+  for (int i = 0; i < recipe->parameter_count; i++) {
+    const FusedParameter *fused = &recipe->parameters[i];
     Parameter parameter =
         i < plain->parameters.count ? plain->parameters.items[i] : added_parameter(arena, kernel, fused);
     parameter.declared.role = fused->role;
     parameter.declared.type = fused->type ? fused->type : parameter.declared.type;
     for (int step = 0; step < fused->step_count; step++)
-      PUSH(arena, parameter.steps, group->steps[fused->first_step + step]);
+      PUSH(arena, parameter.steps, recipe->steps[fused->first_step + step]);
     PUSH(arena, kernel->parameters, parameter);
   }
   for (int i = 0; i < plain->module->files.count; i++)
@@ -79,69 +113,81 @@ static void derive_kernel(void *context) {
   for (int i = 0; i < plain->module->routines.count; i++)
     PUSH(arena, module->routines, i == plain->index ? kernel : plain->module->routines.items[i]);
   PUSH(arena, module->kernels, kernel);
-  derivation->description = describe(arena, kernel, group->defines);
+  derivation->derived = kernel;
+  derivation->description = describe(arena, kernel, recipe->defines);
 }
 
-static kiln_status create_kernel(const FusionGroup *group, FusedKernel *fused) {
+static kiln_status create_kernel(const KernelRecipe *recipe, FusedKernel *fused) {
   kiln_define defines[MAX_CONSTANTS];
-  for (int i = 0; i < group->defines.count; i++)
-    defines[i] = (kiln_define){group->defines.items[i].name, {KILN_I64, .i = group->defines.items[i].value}};
-  Derivation derivation = {.group = group};
-  TRY(embedded_routine(group->kernel, &derivation.plain));
+  for (int i = 0; i < recipe->defines.count; i++)
+    defines[i] =
+        (kiln_define){recipe->defines.items[i].name, {KILN_I64, .i = recipe->defines.items[i].value}};
+  Derivation derivation = {.recipe = recipe};
+  TRY(embedded_routine(recipe->kernel, &derivation.plain));
   TRY(module_create(derivation.plain->module->name, &derivation.module));
   kiln_status status = arena_run(&derivation.module->arena, derive_kernel, &derivation);
   if (status == KILN_OK)
-    status = source_kernel_create(NULL, derivation.module, NULL, defines, (size_t)group->defines.count,
+    status = source_kernel_create(NULL, derivation.module, NULL, defines, (size_t)recipe->defines.count,
                                   &fused->kernel);
   if (status == KILN_OK) {
-    as_source_kernel(fused->kernel)->is_untimed = group->kernel->is_untimed;
+    as_source_kernel(fused->kernel)->is_untimed = recipe->kernel->is_untimed;
     fused->description = derivation.description;
+    fused->routine = derivation.derived;
   }
   kiln_module_release(derivation.module);
   return status;
 }
 
 /* The defines' names are string literals, so their addresses stand for them. */
-static Hash structure_of(const FusionGroup *group) {
+static Hash structure_of(const KernelRecipe *recipe) {
   struct {
     const OpKernel *kernel;
     Hash steps;
     size_t define_bytes;
-    char lists[MAX_CONSTANTS * sizeof(OpDefine) + sizeof group->parameters];
+    char lists[MAX_CONSTANTS * sizeof(OpDefine) + MAX_PARAMETERS * sizeof(FusedParameter)];
   } key;
-  size_t parameter_bytes = (size_t)group->parameter_count * sizeof(FusedParameter);
-  key.kernel = group->kernel;
-  key.steps = hash_bytes(group->steps, (size_t)group->step_count * sizeof(VirtualStep));
-  key.define_bytes = (size_t)group->defines.count * sizeof(OpDefine);
-  memcpy(key.lists, group->defines.items, key.define_bytes);
-  memcpy(key.lists + key.define_bytes, group->parameters, parameter_bytes);
+  size_t parameter_bytes = (size_t)recipe->parameter_count * sizeof(FusedParameter);
+  size_t step_count = 0;
+  for (int i = 0; i < recipe->parameter_count; i++)
+    step_count += recipe->parameters[i].step_count;
+  key.kernel = recipe->kernel;
+  key.steps = hash_bytes(recipe->steps, step_count * sizeof(VirtualStep));
+  key.define_bytes = (size_t)recipe->defines.count * sizeof(OpDefine);
+  memcpy(key.lists, recipe->defines.items, key.define_bytes);
+  memcpy(key.lists + key.define_bytes, recipe->parameters, parameter_bytes);
   return hash_bytes(&key, sizeof key - sizeof key.lists + key.define_bytes + parameter_bytes);
 }
 
-/* Puts a new kernel in the slot, in place of the one that is there, if any. */
-static kiln_status replace(FusedKernel **slot, const FusionGroup *group, Hash structure) {
-  FusedKernel *fused = malloc(sizeof *fused);
+kiln_status fused_kernel_create(const KernelRecipe *recipe, FusedKernel **kernel) {
+  FusedKernel *fused = calloc(1, sizeof *fused);
   if (!fused)
     return out_of_host_memory();
-  *fused = (FusedKernel){.references = 1, .structure = structure};
-  kiln_status status = create_kernel(group, fused);
-  if (status != KILN_OK) {
+  fused->references = 1;
+  kiln_status status = create_kernel(recipe, fused);
+  if (status == KILN_OK)
+    *kernel = fused;
+  else
     free(fused);
-    return status;
-  }
-  fused_kernel_release(*slot);
-  *slot = fused;
+  return status;
+}
+
+/* Puts a new kernel in the slot, in place of the one that is there, if any. */
+static kiln_status replace(FusedKernel **slot, const KernelRecipe *recipe, Hash structure) {
+  FusedKernel *old = *slot;
+  TRY(fused_kernel_create(recipe, slot));
+  (*slot)->structure = structure;
+  fused_kernel_release(old);
   return KILN_OK;
 }
 
-kiln_status kernel_cache_get(KernelCache *cache, const FusionGroup *group, FusedKernel **kernel) {
-  Hash structure = structure_of(group);
+kiln_status kernel_cache_get(KernelCache *cache, const KernelRecipe *recipe, FusedKernel **kernel) {
+  Hash structure = structure_of(recipe);
   FusedKernel **set = cache->sets[structure.low % KERNEL_CACHE_SETS];
   int way = 0;
   while (way < KERNEL_CACHE_WAYS - 1 && set[way] && !hash_equal(set[way]->structure, structure))
     way++;
   if (!set[way] || !hash_equal(set[way]->structure, structure)) {
-    TRY(replace(&set[way], group, structure));
+    TRY(replace(&set[way], recipe, structure));
     cache->created++;
   }
   *kernel = set[way];
@@ -161,6 +207,8 @@ void kernel_cache_free(KernelCache *cache) {
 void fused_kernel_release(FusedKernel *kernel) {
   if (!kernel || --kernel->references)
     return;
+  fused_kernel_release(kernel->batches[0]);
+  fused_kernel_release(kernel->batches[1]);
   kiln_kernel_release(kernel->kernel);
   free(kernel);
 }

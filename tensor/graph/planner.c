@@ -4,6 +4,7 @@
 #include "tensor/graph/planner.h"
 
 #include "base/interrupt.h"
+#include "tensor/graph/batch.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -324,6 +325,15 @@ static bool make_room_for_launch(Planner *planner, int arg_count) {
          RESERVE(planner->nodes, 2 * arg_count) && RESERVE(planner->handles, 2 * arg_count);
 }
 
+static bool can_batch(const FusionGroup *group) {
+  for (int i = 0; i < group->step_count; i++) {
+    StepKind kind = group->steps[i].kind;
+    if (kind == STEP_POSITION || kind == STEP_INSIDE || kind == STEP_PART)
+      return false;
+  }
+  return !group->producer;
+}
+
 static kiln_status add_launch(Planner *planner) {
   Schedule *schedule = &planner->schedule;
   const FusionGroup *group = &planner->group;
@@ -331,7 +341,11 @@ static kiln_status add_launch(Planner *planner) {
     return out_of_host_memory();
   FusedKernel *kernel = NULL;
   if (group->kernel) {
-    TRY(kernel_cache_get(&group->backend->kernels, group, &kernel));
+    KernelRecipe recipe = {group->kernel, group->defines, group->steps, group->parameters,
+                           group->parameter_count};
+    TRY(kernel_cache_get(&group->backend->kernels, &recipe, &kernel));
+    if (!kernel->has_run)
+      kernel->is_elementwise = can_batch(group);
     planner->has_new_kernels |= !kernel->has_run;
   }
   ScheduleLaunch *launch = &schedule->launches.items[schedule->launches.count++];
@@ -353,8 +367,10 @@ static kiln_status add_launch(Planner *planner) {
 
 /* The order of launches */
 
+/* Nodes of one depth go by type, which brings together those that can make a batch. */
 static int compare_depths(const void *a, const void *b) {
-  return (*(GraphNode *const *)a)->depth - (*(GraphNode *const *)b)->depth;
+  const GraphNode *first = *(GraphNode *const *)a, *second = *(GraphNode *const *)b;
+  return first->depth != second->depth ? first->depth - second->depth : (int)first->type - (int)second->type;
 }
 
 /* The deepest comes first: it may compute the others on its way, and they take no memory meanwhile. */
@@ -400,6 +416,8 @@ kiln_status planner_plan(Planner *planner, GraphNode *const *outputs, size_t cou
     if (planner->worklist.count)
       TRY(interrupt_poll(&timer));
   }
+  if (planner->group.backend->fuses)
+    schedule_find_batches(&planner->schedule);
   return KILN_OK;
 }
 

@@ -20,7 +20,8 @@ static void list_kernels(CompileBatch *batch) {
   const ScheduleRun *run = batch->run;
   for (int i = run->finished; i < run->schedule->launches.count; i++) {
     const FusedKernel *kernel = run->schedule->launches.items[i].kernel;
-    if (!kernel || !can_precompile(run->client, kernel->kernel))
+    if (!kernel || run->schedule->launches.items[i].batch_size ||
+        !can_precompile(run->client, kernel->kernel))
       continue;
     int place = 0;
     while (place < batch->kernel_count && batch->kernels[place] != kernel)
@@ -68,7 +69,7 @@ static void *compile_kernels(void *context) {
   for (int next; (next = batch->next_kernel++) < batch->kernel_count;)
     for (int i = batch->run->finished; i < schedule->launches.count; i++) {
       const ScheduleLaunch *launch = &schedule->launches.items[i];
-      if (launch->kernel != batch->kernels[next])
+      if (launch->kernel != batch->kernels[next] || launch->batch_size)
         continue;
       if (interrupt_poll(&timer) != KILN_OK || compile_launch(batch, launch) == KILN_ERROR_INTERRUPTED)
         return NULL;

@@ -68,7 +68,8 @@ static void print_launch(const Schedule *schedule, int index, Text *text) {
   for (int i = 0; i < launch->result_count; i++)
     print_buffer(schedule, launch->first_result + i, text);
   if (launch->kernel) {
-    text_append(text, "%s(", launch->kernel->description);
+    text_append(text, "%s%s(", index && launch[-1].batch_size > 1 ? "in the same launch, " : "",
+                launch->kernel->description);
     for (int i = 0; i < launch->arg_count; i++) {
       text_append(text, "%s", i ? ", " : "");
       print_arg(&args[i], text);

@@ -72,6 +72,7 @@ typedef struct ScheduleLaunch {
   int first_result, result_count; /* The buffers that it writes. */
   BoundsCheck check;              /* It names an op if the kernel checks indices. */
   int faults_arg;                 /* If so, this argument is `faults`, and the next is `slot`. */
+  int batch_size;         /* If it is in a batch (see batch.h), this counts it and those after it there. */
   bool overwrites_inputs; /* If it stopped half way it could not be repeated, so interrupts wait for it. */
 } ScheduleLaunch;
 

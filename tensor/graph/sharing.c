@@ -67,6 +67,12 @@ static NodeUse *find_shared_use(const OpCall *op, uint64_t last_serial) {
   return NULL;
 }
 
+void op_finish_host_access(OpCall *op) {
+  Device *device = op->backend->client->device;
+  if (device->server.sync && !device->server.set_stream)
+    channel_drain(&device->channel);
+}
+
 /* An update that ran now would copy all of its operand, which the caller still holds. So it stays pending, on
  * copies of what it reads from shared memory. A packed result needs such copies of its parts too. */
 void op_read_shared_now(OpCall *op, kiln_tensor *const *results, size_t count) {
@@ -78,8 +84,5 @@ void op_read_shared_now(OpCall *op, kiln_tensor *const *results, size_t count) {
     GraphNode *copy = use_snapshot(op->backend, use);
     op_check(op, copy ? evaluate_nodes(op->backend, &copy, 1) : out_of_host_memory());
   }
-  /* Without a stream to order its writes by, the caller needs the reads to be over. */
-  Device *device = op->backend->client->device;
-  if (device->server.sync && !device->server.set_stream)
-    channel_drain(&device->channel);
+  op_finish_host_access(op);
 }

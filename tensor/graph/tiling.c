@@ -4,7 +4,6 @@
 #include "tensor/graph/fusion.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 extern const char pointwise_text[];
 static OpKernel low_rank = {.text = pointwise_text, .name = "elementwise", .is_untimed = true};
@@ -12,10 +11,11 @@ static OpKernel high_rank = {.text = pointwise_text, .name = "elementwise_nd", .
 
 enum { LOW_RANK = 3, TILE_ELEMENTS = 2048, ROW_TILE_ELEMENTS = 1024, TRANSPOSED_SIDE = 64 };
 
-/* A run of the space's axes that act as one. Its strides are those of `inner`, the last of them. */
+/* A run of the space's axes that act as one. Its strides are those of `inner`, the last of them. Only `outer`,
+ * the first, may be cut into parts. */
 typedef struct MergedAxis {
   int64_t size;
-  int inner;
+  int outer, inner;
 } MergedAxis;
 
 static bool has_strides(const FusionGroup *group, int step) {
@@ -25,8 +25,11 @@ static bool has_strides(const FusionGroup *group, int step) {
 
 static bool continues(const FusionGroup *group, int outer, int inner) {
   for (int i = 0; i < group->step_count; i++) {
-    const int64_t *strides = group->values[i].layout.strides;
-    if (has_strides(group, i) && strides[outer] != strides[inner] * group->space.shape[inner])
+    const Strided *layout = &group->values[i].layout;
+    if (group->steps[i].kind == STEP_PART && group->steps[i].axes >> inner & 1)
+      return false;
+    if (has_strides(group, i) && layout->shape[outer] > 1 &&
+        layout->strides[outer] != layout->strides[inner] * group->space.shape[inner])
       return false;
   }
   return true;
@@ -40,8 +43,9 @@ static int add_runs(const FusionGroup *group, const int *order, unsigned axes, M
     if (size == 1 || !(axes >> axis & 1))
       continue;
     if (count > first && continues(group, runs[count - 1].inner, axis))
-      size *= runs[--count].size;
-    runs[count++] = (MergedAxis){size, axis};
+      runs[count - 1] = (MergedAxis){runs[count - 1].size * size, runs[count - 1].outer, axis};
+    else
+      runs[count++] = (MergedAxis){size, axis, axis};
   }
   return count;
 }
@@ -102,15 +106,30 @@ static void choose_tile(FusionGroup *group, MergedAxis *runs, int count) {
   group->defines = (OpDefines){group->tile, 2};
 }
 
-static void regroup(Strided *layout, const MergedAxis *runs, int count, int rank) {
-  int64_t strides[KILN_MAX_RANK];
-  memcpy(strides, layout->strides, sizeof strides);
-  layout->rank = rank;
+/* How many elements of the run one position on its outer axis stands for. */
+static int64_t outer_unit(const FusionGroup *group, const MergedAxis *run) {
+  return run->size / group->space.shape[run->outer];
+}
+
+static void regroup(const FusionGroup *group, Strided *layout, const MergedAxis *runs, int count, int rank) {
+  Strided merged;
+  layout_start(&merged, rank, layout->offset);
   for (int axis = 0; axis < rank; axis++) {
     int run = axis - (rank - count);
-    layout->shape[axis] = run < 0 ? 1 : runs[run].size;
-    layout->strides[axis] = run < 0 ? 0 : strides[runs[run].inner];
+    merged.shape[axis] = run < 0 ? 1 : layout->shape[runs[run].outer] * outer_unit(group, &runs[run]);
+    merged.strides[axis] = run < 0 ? 0 : layout->strides[runs[run].inner];
   }
+  *layout = merged;
+}
+
+static void regroup_part(FusionGroup *group, int step, const MergedAxis *runs, int count, int rank) {
+  VirtualStep *part = &group->steps[step];
+  int run = 0;
+  while (run < count - 1 && part->axes != 1U << runs[run].outer)
+    run++;
+  part->axes = (uint16_t)(1U << (rank - count + run));
+  if (part->operand_count)
+    group->values[step - 1].scalar.bits *= (Bits)outer_unit(group, &runs[run]);
 }
 
 bool group_choose_tiles(FusionGroup *group, const Strided *result) {
@@ -124,13 +143,15 @@ bool group_choose_tiles(FusionGroup *group, const Strided *result) {
   choose_tile(group, runs, count);
   int rank = count <= LOW_RANK ? LOW_RANK : KILN_MAX_RANK;
   group->kernel = count <= LOW_RANK ? &low_rank : &high_rank;
-  regroup(&group->space, runs, count, rank);
   /* Only the padding after a row's end can spoil its reduction: rows past the last are never stored. */
-  bool pads_rows = group->space.shape[rank - 1] < group->tile[1].value;
+  bool pads_rows = count && runs[count - 1].size < group->tile[1].value;
   for (int i = 0; i < group->step_count; i++)
     if (has_strides(group, i))
-      regroup(&group->values[i].layout, runs, count, rank);
+      regroup(group, &group->values[i].layout, runs, count, rank);
+    else if (group->steps[i].kind == STEP_PART)
+      regroup_part(group, i, runs, count, rank);
     else if (group->steps[i].kind == STEP_INSIDE)
-      group->steps[i].axes = (unsigned)pads_rows << (rank - 1);
+      group->steps[i].axes = (uint16_t)((unsigned)pads_rows << (rank - 1));
+  regroup(group, &group->space, runs, count, rank);
   return true;
 }

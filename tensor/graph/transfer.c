@@ -9,9 +9,8 @@ static size_t bytes_in(const Strided *layout, kiln_type type) {
   return (size_t)layout_size(layout) * (size_t)bytes_of(type);
 }
 
-/* Takes the handle, even if it fails. */
-static kiln_tensor *on_memory(OpCall *op, kiln_handle *handle, kiln_type type, const Strided *layout,
-                              Sharing sharing) {
+kiln_tensor *op_on_memory(OpCall *op, kiln_handle *handle, kiln_type type, const Strided *layout,
+                          Sharing sharing) {
   GraphNode *node =
       node_create(op->backend, GRAPH_MEMORY, type, (int64_t)(handle->size / (size_t)bytes_of(type)), 0);
   if (node) {
@@ -42,7 +41,7 @@ kiln_tensor *kiln_from_host(kiln_backend *backend, const void *data, const int64
   if (!make_room(&op) ||
       !op_check(&op, kiln_handle_create_from_host(&backend->writer, data, bytes_in(&layout, type), &handle)))
     return op_end(&op, NULL);
-  kiln_tensor *x = on_memory(&op, handle, type, &layout, SHARING_NONE);
+  kiln_tensor *x = op_on_memory(&op, handle, type, &layout, SHARING_NONE);
   if (op_ok(&op))
     x->node->range = range_of_elements(data, x->node->size, type);
   return op_end(&op, x);
@@ -59,7 +58,7 @@ static kiln_tensor *on_view(OpCall *op, const kiln_arg *arg, Sharing sharing) {
   for (int axis = 0; axis < view.rank && !view_is_empty(&view); axis++)
     layout.strides[axis] = view.strides[axis];
   layout.offset = view_is_empty(&view) ? 0 : arg->offset;
-  return on_memory(op, kiln_handle_retain(arg->handle), view.type, &layout, sharing);
+  return op_on_memory(op, kiln_handle_retain(arg->handle), view.type, &layout, sharing);
 }
 
 static kiln_tensor *from_view(const char *name, kiln_backend *backend, const kiln_arg *view,
@@ -92,7 +91,7 @@ kiln_tensor *kiln_assume_unchanged(kiln_tensor *x) {
   if (is_pending(x->node))
     return op_end(&op, op_view(&op, x, &x->layout));
   kiln_tensor *view =
-      on_memory(&op, kiln_handle_retain(x->node->handle), x->type, &x->layout, SHARING_UNCHANGED);
+      op_on_memory(&op, kiln_handle_retain(x->node->handle), x->type, &x->layout, SHARING_UNCHANGED);
   if (op_ok(&op)) {
     view->allows_out_of_range = x->allows_out_of_range;
     op_check(&op, taint_merge(op.backend, view->node, x->node));
@@ -125,18 +124,20 @@ static kiln_arg view_of(const kiln_tensor *x, const kiln_tensor *stored, bool is
                     .offset = size_of(x) ? stored->layout.offset : 0};
 }
 
-/* Shares x's memory, or else gives a dense view to copy from. Its handle is NULL after a failure. Whoever
- * gets the memory could not be told of a bad index later, so x waits for the checks that it depends on. */
+bool op_await_checks(OpCall *op, GraphNode *node) {
+  kiln_backend *backend = op->backend;
+  if (op_ok(op) && bounds_are_open(backend) && (!backend->client->device->server.set_stream || node->taint))
+    op_check(op, bounds_resolve(backend));
+  return op_ok(op) && op_check(op, bounds_report(backend, node));
+}
+
+/* Shares x's memory, or else gives a dense view to copy from. Its handle is NULL after a failure. */
 static kiln_status open_view(const char *name, kiln_tensor *x, Sharing sharing, kiln_arg *view) {
   OpCall op;
   *view = (kiln_arg){0};
   if (op_begin(&op, name, TENSORS(x), NO_TENSORS)) {
-    kiln_backend *backend = op.backend;
     kiln_tensor *stored = store(&op, x, sharing);
-    if (op_ok(&op) && bounds_are_open(backend) &&
-        (!backend->client->device->server.set_stream || stored->node->taint))
-      op_check(&op, bounds_resolve(backend));
-    if (op_ok(&op) && op_check(&op, bounds_report(backend, stored->node)))
+    if (op_await_checks(&op, stored->node))
       *view = view_of(x, stored, !sharing);
   }
   kiln_status status = op_end_all(&op, NULL, 0);

@@ -1,4 +1,4 @@
-/* Ops that assemble a result by storing views into views of it. They need no kernel of their own. */
+/* Ops that assemble a result from views, by concatenating or storing them. They need no kernel of their own. */
 #include "tensor/ops/along.h"
 
 #include "base/bits.h"
@@ -47,14 +47,7 @@ kiln_tensor *kiln_concat(kiln_tensor *const *tensors, size_t count, int axis) {
     if (__builtin_add_overflow(whole.shape[axis], tensors[i]->layout.shape[axis], &whole.shape[axis]))
       return op_end(&op, op_too_large(&op));
   }
-  if (!op_shape(&op, whole.shape, whole.rank))
-    return op_end(&op, NULL);
-
-  kiln_tensor *y = op_empty(&op, whole.shape, whole.rank, type);
-  int64_t start = 0;
-  for (size_t i = 0; i < count; start += tensors[i++]->layout.shape[axis])
-    op_store(&op, part_of(y, axis, start, tensors[i]->layout.shape[axis]), tensors[i]);
-  return op_end(&op, y);
+  return op_end(&op, op_shape(&op, whole.shape, whole.rank) ? op_concat(&op, parts, axis, type) : NULL);
 }
 
 static void split(OpCall *op, kiln_tensor *x, const int64_t *sizes, size_t count, int axis,
@@ -116,40 +109,27 @@ kiln_tensor *kiln_tile(kiln_tensor *x, const int64_t *repetitions, int count) {
   return op_end(&op, x);
 }
 
-typedef struct Padding {
-  int64_t before[KILN_MAX_RANK], after[KILN_MAX_RANK]; /* A negative amount crops. */
-  kiln_pad_mode mode;
-  kiln_tensor *value;
-} Padding;
+/* The `width` elements that go before x along the axis, or after it. */
+static kiln_tensor *border(kiln_tensor *x, int axis, int64_t width, bool is_after, kiln_pad_mode mode,
+                           kiln_tensor *value) {
+  int64_t last = x->layout.shape[axis] - 1;
+  if (width <= 0)
+    return part_of(x, axis, 0, 0);
+  if (mode == KILN_PAD_REFLECT)
+    return kiln_flip(part_of(x, axis, is_after ? last - width : 1, width), &axis, 1);
+  Strided shape = resized(x->layout, axis, width);
+  return kiln_broadcast_to(mode == KILN_PAD_CONSTANT ? value : part_of(x, axis, is_after ? last : 0, 1),
+                           shape.shape, shape.rank);
+}
 
-/* Stores x in the middle of y and fills the borders, from `axis` on. A border is a view of x that is in turn
- * padded on the later axes, so each element is written once. */
-static void store_padded(OpCall *op, const Padding *padding, kiln_tensor *y, kiln_tensor *x, int axis) {
-  if (!op_ok(op) || size_of(y) == 0)
-    return;
-  if (axis == y->layout.rank) {
-    op_store(op, y, x);
-    return;
-  }
-  int64_t before = max64(padding->before[axis], 0), after = max64(padding->after[axis], 0);
-  int64_t size = x->layout.shape[axis], kept = y->layout.shape[axis] - before - after;
-  kiln_tensor *head = part_of(y, axis, 0, before), *tail = part_of(y, axis, before + kept, after);
-  store_padded(op, padding, part_of(y, axis, before, kept),
-               part_of(x, axis, before - padding->before[axis], kept), axis + 1);
-  switch (padding->mode) {
-  case KILN_PAD_CONSTANT:
-    op_store(op, head, padding->value);
-    op_store(op, tail, padding->value);
-    break;
-  case KILN_PAD_REFLECT:
-    store_padded(op, padding, head, kiln_flip(part_of(x, axis, 1, before), &axis, 1), axis + 1);
-    store_padded(op, padding, tail, kiln_flip(part_of(x, axis, size - 1 - after, after), &axis, 1), axis + 1);
-    break;
-  case KILN_PAD_REPLICATE:
-    store_padded(op, padding, head, part_of(x, axis, 0, 1), axis + 1);
-    store_padded(op, padding, tail, part_of(x, axis, size - 1, 1), axis + 1);
-    break;
-  }
+/* A negative width crops. */
+static kiln_tensor *pad_axis(OpCall *op, kiln_tensor *x, int axis, const int64_t *widths, kiln_pad_mode mode,
+                             kiln_tensor *value) {
+  int64_t first = -min64(widths[0], 0);
+  kiln_tensor *kept = part_of(x, axis, first, x->layout.shape[axis] - first + min64(widths[1], 0));
+  kiln_tensor *before = border(x, axis, widths[0], false, mode, value);
+  kiln_tensor *after = border(x, axis, widths[1], true, mode, value);
+  return op_concat_few(op, TENSORS(before, kept, after), axis, x->type);
 }
 
 static bool check_widths(OpCall *op, kiln_pad_mode mode, const kiln_tensor *x, int axis, int64_t before,
@@ -181,19 +161,16 @@ kiln_tensor *kiln_pad(kiln_tensor *x, const int64_t *widths, int width_count, ki
   if (value && (mode != KILN_PAD_CONSTANT || value->layout.rank > 0))
     return op_end(&op, op_fail(&op, "only KILN_PAD_CONSTANT takes a value, which must have rank 0"));
 
-  Padding padding = {.mode = mode,
-                     .value = op_stored_value(&op, value ? value : kiln_scalar_int(0), x->type)};
+  value = op_stored_value(&op, value ? value : kiln_scalar_int(0), x->type);
   Strided whole = x->layout;
   for (int i = 0, axis = whole.rank - 1; i < width_count; i += 2, axis--) {
     if (!check_widths(&op, mode, x, axis, widths[i], widths[i + 1]))
       return op_end(&op, NULL);
-    padding.before[axis] = widths[i];
-    padding.after[axis] = widths[i + 1];
     whole.shape[axis] += widths[i] + widths[i + 1];
   }
-  if (!op_shape(&op, whole.shape, whole.rank))
-    return op_end(&op, NULL);
-  kiln_tensor *y = op_empty(&op, whole.shape, whole.rank, x->type);
-  store_padded(&op, &padding, y, x, 0);
-  return op_end(&op, y);
+  if (!op_shape(&op, whole.shape, whole.rank) || layout_size(&whole) == 0)
+    return op_end(&op, op_empty(&op, whole.shape, whole.rank, x->type));
+  for (int i = 0; i < width_count && op_ok(&op); i += 2)
+    x = pad_axis(&op, x, whole.rank - 1 - i / 2, &widths[i], mode, value);
+  return op_end(&op, x);
 }

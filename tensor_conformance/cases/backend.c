@@ -62,6 +62,51 @@ static void handles(Trial *t) {
   check_equal(t, y, x);
 }
 
+/* The destination is a transposed part of the memory, whose other elements must stay as they are. */
+static void evaluate_into(Trial *t) {
+  kiln_tensor *a = given(t, t->type, SHAPE(2, 2), VALUES(1, 2, 3, 4))->tensor;
+  kiln_arg memory;
+  check_ok(t, kiln_to_handle(kiln_full(t->backend, KILN_SHAPE(8), kiln_scalar_int(9), t->type), &memory));
+  kiln_tensor *seen = kiln_from_handle(t->backend, &memory);
+  kiln_handle_release(memory.handle);
+  kiln_arg into[] = {{memory.handle, t->type, 2, (int64_t[]){2, 2}, (int64_t[]){1, 3}, .offset = 1},
+                     {memory.handle, t->type, 2, (int64_t[]){1, 2}, (int64_t[]){0, -1}, .offset = 7}};
+  kiln_tensor *results[] = {kiln_matmul(a, a), kiln_slice(a, 0, 1, 2, 1)};
+  size_t before = backend_info(t).launches;
+  check_ok(t, kiln_evaluate_into(results, into, 2));
+  check_that(t, backend_info(t).launches == before + 2, "a result was copied after it was computed");
+  CHECK_VECTOR(t, seen, t->type, 9, 7, 15, 9, 10, 22, 4, 3);
+  check_equal(t, results[0], answer(t, t->type, SHAPE(2, 2), VALUES(7, 10, 15, 22)));
+
+  check_ok(t, kiln_evaluate_into((kiln_tensor *[]){kiln_flip(seen, KILN_AXES(0))}, &memory, 1));
+  CHECK_VECTOR(t, seen, t->type, 3, 4, 22, 10, 9, 15, 7, 9);
+}
+
+static void check_undelivered(Trial *t, kiln_tensor *x, const kiln_arg *into, size_t count,
+                              const char *cause) {
+  kiln_status status = kiln_evaluate_into((kiln_tensor *[]){x, x}, into, count);
+  check_that(t,
+             status == KILN_ERROR_ARGUMENT && strstr(kiln_error_message(), "evaluate_into(") &&
+                 strstr(kiln_error_message(), cause),
+             "it did not say '%s'", cause);
+}
+
+static void evaluate_into_errors(Trial *t) {
+  kiln_arg view;
+  check_ok(t, kiln_to_handle(VECTOR(t, KILN_F32, 1, 2), &view));
+  kiln_tensor *seen = kiln_from_handle(t->backend, &view), *x = VECTOR(t, KILN_F32, 5, 6);
+  kiln_handle_release(view.handle);
+  check_undelivered(t, VECTOR(t, KILN_F32, 5, 6, 7), &view, 1, "type and shape");
+  check_undelivered(t, VECTOR(t, KILN_I32, 5, 6), &view, 1, "type and shape");
+  check_undelivered(t, x, NULL, 1, "NULL");
+  check_undelivered(t, x, (kiln_arg[]){view, view}, 2, "0 and 1 overlap");
+  check_undelivered(t, x, &(kiln_arg){view.handle, KILN_F32, 1, view.shape, .strides = (int64_t[]){0}}, 1,
+                    "overlaps itself");
+  if (t->mode != UNFUSED)
+    check_undelivered(t, kiln_negative(kiln_assume_unchanged(seen)), &view, 1, "promised");
+  CHECK_VECTOR(t, seen, KILN_F32, 1, 2);
+}
+
 static void to_backend(Trial *t) {
   TrialArray *x = input(t, SHAPE(or_empty(t, 3), 7));
   kiln_client *host;
@@ -135,6 +180,8 @@ const Case backend_cases[] = {
     {"own_types", own_types, FLOATS, PLAIN},
     {"to_host", host_round_trip, ALL_TYPES, PLAIN},
     {"to_handle", handles, ALL_TYPES},
+    {"evaluate_into", evaluate_into, TYPE(BF16) | TYPE(F32) | TYPE(I32), PLAIN},
+    {"evaluate_into/errors", evaluate_into_errors, TYPE(F32), PLAIN},
     {"to_backend", to_backend, TYPE(BF16) | TYPE(I32) | TYPE(BOOL)},
     {"call", call, TYPE(F32), PLAIN},
     {"call/types", call_follows_the_tensors, TYPE(F64), PLAIN},

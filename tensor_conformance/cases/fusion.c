@@ -57,6 +57,50 @@ static kiln_tensor *matmul_epilogue(kiln_tensor *x, kiln_tensor *row) {
   return kiln_gelu(kiln_add(kiln_multiply(kiln_matmul(x, x), kiln_scalar(0.01)), row));
 }
 
+static kiln_tensor *rotary(kiln_tensor *x, kiln_tensor *row) {
+  kiln_tensor *halves[] = {kiln_negative(kiln_slice(x, -1, kiln_tensor_size(row) / 2, INT64_MAX, 1)),
+                           kiln_slice(x, -1, 0, kiln_tensor_size(row) / 2, 1)};
+  return kiln_add(kiln_multiply(x, kiln_cos(row)), kiln_multiply(kiln_concat(halves, 2, -1), kiln_sin(row)));
+}
+
+static kiln_tensor *around_padding(kiln_tensor *x, kiln_tensor *row) {
+  return kiln_relu(kiln_pad(kiln_add(x, row), KILN_SHAPE(1, 2, 3, -1), KILN_PAD_CONSTANT, kiln_scalar(0.5)));
+}
+
+static kiln_tensor *around_reflection(kiln_tensor *x, kiln_tensor *row) {
+  (void)row;
+  return kiln_relu(kiln_pad(x, KILN_SHAPE(2, 1, 1, 3), KILN_PAD_REFLECT, NULL));
+}
+
+/* The flip reverses the parts, the slice leaves one out, and the reshape merges the axis that is cut. */
+static kiln_tensor *views_of_concat(kiln_tensor *x, kiln_tensor *row) {
+  kiln_tensor *y = kiln_concat(KILN_TENSORS(x, kiln_square(x), kiln_expand_dims(row, 0), x), 0);
+  y = kiln_slice(kiln_flip(kiln_reshape(y, KILN_SHAPE(-1)), KILN_AXES(0)), 0, 5, -kiln_tensor_size(x), 3);
+  return kiln_negative(y);
+}
+
+static kiln_tensor *sum_of_concat(kiln_tensor *x, kiln_tensor *row) {
+  return kiln_sum(kiln_concat(KILN_TENSORS(kiln_multiply(x, row), x), 1), KILN_AXES(1), false);
+}
+
+static kiln_tensor *concat_in_rows(kiln_tensor *x, kiln_tensor *row) {
+  kiln_tensor *y = kiln_concat(KILN_TENSORS(x, kiln_add(x, row)), -1);
+  return kiln_subtract(y, kiln_max(y, KILN_AXES(-1), true));
+}
+
+static kiln_tensor *concat_in_epilogue(kiln_tensor *x, kiln_tensor *row) {
+  (void)row;
+  kiln_tensor *rolled =
+      kiln_concat(KILN_TENSORS(kiln_slice(x, 1, 8, INT64_MAX, 1), kiln_slice(x, 1, 0, 8, 1)), 1);
+  return kiln_add(kiln_matmul(x, x), rolled);
+}
+
+static kiln_tensor *matmul_by_ones(kiln_tensor *x, kiln_tensor *row) {
+  int64_t size = kiln_tensor_size(row);
+  kiln_tensor *ones = kiln_ones(kiln_tensor_backend(x), KILN_SHAPE(size, size), kiln_tensor_type(x));
+  return kiln_relu(kiln_add(kiln_matmul(x, ones), row));
+}
+
 static kiln_tensor *pattern_input(Trial *t, const Pattern *pattern, Shape shape) {
   if (!pattern->sums)
     return input(t, shape)->tensor;
@@ -94,6 +138,38 @@ static void several_results(Trial *t) {
   CHECK_VECTOR(t, results[1], KILN_BOOL, 0, 1);
   CHECK_VECTOR(t, results[2], t->type, 4, -6);
   check_that(t, backend_info(t).launches == before, "a result was left pending");
+}
+
+/* Each kernel writes its own part of the result. */
+static void concat_of_matmuls(Trial *t) {
+  kiln_tensor *a = given(t, t->type, SHAPE(2, 2), VALUES(1, 2, 3, 4))->tensor;
+  kiln_scope_begin();
+  kiln_tensor *square = kiln_matmul(a, a), *gram = kiln_matmul(a, kiln_transpose(a, 0, 1));
+  kiln_tensor *y = kiln_scope_end(kiln_concat(KILN_TENSORS(square, kiln_negative(gram)), 1));
+  size_t launches = launches_to_evaluate(t, &y, 1);
+  check_that(t, launches == (t->mode == UNFUSED ? 0 : 2), "evaluating took %zu launches", launches);
+  check_equal(t, y, answer(t, t->type, SHAPE(2, 4), VALUES(7, 10, -5, -11, 15, 22, -11, -25)));
+}
+
+/* The sizes are whole vectors, or some are not. Each update has its own rate, and all share a scale. */
+static void many_updates(Trial *t) {
+  enum { UPDATES = 50 };
+  int64_t granule = *(const int64_t *)t->data;
+  kiln_tensor *scale = kiln_reshape(VECTOR(t, KILN_F32, 2), NULL, 0), *updated[UPDATES];
+  TrialArray *wanted[UPDATES];
+  for (int n = 0; n < UPDATES; n++) {
+    Shape shape = n % 3 ? SHAPE(granule * (2 + n % 4)) : SHAPE(1 + 5 * n, 9 * granule);
+    TrialArray *weight = input_between(t, KILN_I8, shape, -9, 9),
+               *grad = input_between(t, KILN_I8, shape, -2, 2);
+    wanted[n] = expected(t, t->type, shape);
+    FOR_EACH_INDEX (i, shape)
+      set(wanted[n], i, get(weight, i) - 2 * (n % 7) * get(grad, i));
+    kiln_tensor *step = kiln_multiply(kiln_multiply(grad->tensor, scale), kiln_scalar_int(n % 7));
+    updated[n] = kiln_subtract(given(t, t->type, shape, weight->values)->tensor, kiln_astype(step, t->type));
+  }
+  check_one_launch(t, updated, UPDATES);
+  for (int n = 0; n < UPDATES; n++)
+    check_equal(t, updated[n], wanted[n]);
 }
 
 /* The row fills its tile, so no padding adds a 0. */
@@ -153,6 +229,17 @@ const Case fusion_cases[] = {
     {"layer_norm", fuses, FLOATS, PLAIN, PATTERN(layer_norm, true, 2, 5, 300)},
     {"layer_norm/whole_tiles", fuses, FLOATS, PLAIN, PATTERN(layer_norm, true, 7, 256)},
     {"matmul_epilogue", fuses, FLOATS, PLAIN, PATTERN(matmul_epilogue, true, 40, 40)},
+    {"rotary", fuses, FLOATS, PATTERN(rotary, false, 3, 5, 32)},
+    {"around_padding", fuses, FLOATS, PATTERN(around_padding, false, 2, 9, 70)},
+    {"around_reflection", fuses, FLOATS, PATTERN(around_reflection, false, 2, 6, 11)},
+    {"views_of_concat", fuses, FLOATS, PLAIN, PATTERN(views_of_concat, false, 4, 25)},
+    {"sum_of_concat", fuses, FLOATS, PLAIN, PATTERN(sum_of_concat, true, 7, 90)},
+    {"concat_in_rows", fuses, FLOATS, PLAIN, PATTERN(concat_in_rows, true, 2, 3, 50)},
+    {"concat_in_epilogue", fuses, FLOATS, PLAIN, PATTERN(concat_in_epilogue, true, 40, 40)},
+    {"matmul_by_ones", fuses, FLOATS, PLAIN, PATTERN(matmul_by_ones, true, 70, 64)},
+    {"concat_of_matmuls", concat_of_matmuls, TYPE(F32) | TYPE(BF16), PLAIN},
+    {"many_updates", many_updates, TYPE(F32) | TYPE(BF16), PLAIN, &(const int64_t){1}},
+    {"many_updates/whole_vectors", many_updates, TYPE(BF16) | TYPE(F64), PLAIN, &(const int64_t){8}},
     {"several_results", several_results, TYPE(BF16) | TYPE(I32), PLAIN},
     {"sum_of_negative_zeros", sum_of_negative_zeros, TYPE(F32), PLAIN},
     {"is_lazy", is_lazy, TYPE(F32), PLAIN},

@@ -339,6 +339,39 @@ static void add_joining(Graph *g, int x) {
          other, axis);
 }
 
+/* The pieces of x in another order, some changed on the way. It keeps x's shape, so that more fuses with it. */
+static void add_rolling(Graph *g, int x) {
+  int axis = below(g, shape_of(g, x).rank), count = 2 + below(g, 3), pieces[4];
+  int64_t size = shape_of(g, x).sizes[axis], start = 0;
+  kiln_tensor *parts[4];
+  for (int i = count - 1; i >= 0; i--) {
+    int64_t stop = i == 0 ? size : start + (one_in(g, 2) ? size / count : below(g, size - start + 1));
+    pieces[i] = sliced(g, x, (kiln_range){axis, start, stop < size ? stop : size, 1});
+    if (one_in(g, 3))
+      pieces[i] = unary(g, (Unary)NAMED(square), pieces[i], PRECISION_EXACT);
+    parts[i] = T(pieces[i]);
+    start = stop < size ? stop : size;
+  }
+  record(g, kiln_concat(parts, (size_t)count, axis), PRECISION_EXACT, "concat(%d from t%d down to t%d, %d)",
+         count, pieces[0], pieces[count - 1], axis);
+}
+
+/* The same op on several tensors, which can be a batch unless one depends on another. */
+static void add_updates(Graph *g, int x) {
+  Binary op = any_binary(g);
+  kiln_type type = type_of(g, x);
+  kiln_tensor *results[6];
+  for (int i = 0; i < COUNT_OF(results); i++) {
+    int other = new_input(g, shape_of(g, x), type), result = binary(g, op, x, other);
+    results[i] = T(result);
+    x = one_in(g, 6)   ? any_operand(g)
+        : one_in(g, 2) ? other
+                       : new_input(g, (Shape){1, {PICK(g, g->palette)}}, type);
+  }
+  (void)fprintf(g->script, "evaluate those\n");
+  (void)kiln_evaluate(results, one_in(g, 2) ? COUNT_OF(results) : 0);
+}
+
 static void add_rounded(Graph *g, int x) {
   int axis = below(g, shape_of(g, x).rank);
   x = small_float(g, x);
@@ -363,7 +396,8 @@ void add_any_step(Graph *g) {
   static const Step on_axes[] = {
       add_reduction, add_reduction, add_row_passes, add_row_passes, add_matmul,           add_matmul,
       add_matmul,    add_window_op, add_assignment, add_assignment, add_indexing,         add_ordering,
-      add_joining,   add_rounded,   add_padding,    add_repetition, add_element_indexing, add_quantized_view};
+      add_joining,   add_rounded,   add_padding,    add_repetition, add_element_indexing, add_quantized_view,
+      add_rolling,   add_rolling,   add_updates};
   if (one_in(g, 3)) {
     add_elementwise_step(g);
     return;

@@ -155,6 +155,13 @@ kiln_tensor *kiln_assume_unchanged(kiln_tensor *x);
  * come from one launch. If it fails, the tensors stay pending, and a later call may succeed. */
 kiln_status kiln_evaluate(kiln_tensor *const *tensors, size_t count);
 
+/* Writes each tensor to a view of the caller's memory, which has its type and shape, and any strides. The launch
+ * that computes a pending tensor writes there and nowhere else, so the tensor stays pending. On a CPU the writes
+ * are over when this returns, and on a GPU they are in the order of the client's stream. The destinations may
+ * not overlap each other, nor memory that pending work reads under kiln_assume_unchanged. If the call is refused,
+ * nothing is written; if it fails later, some elements may be. */
+kiln_status kiln_evaluate_into(kiln_tensor *const *tensors, const kiln_arg *destinations, size_t count);
+
 /* Launches the caller's own kernel at once, on one tensor or scalar for each parameter. The arguments do not
  * change: for each `out` or `inout` parameter, in order, `results` gets a tensor that starts as a copy of the
  * argument. Nothing is copied for one that comes from kiln_empty. Unless the client's variant names them,
