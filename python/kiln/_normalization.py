@@ -1,7 +1,7 @@
 """Softmax, cross-entropy, the norms and their backward ops, which first take the gradient of the result.
 
-With `return_statistics`, an op also gives what its backward op takes. For a norm that is the mean, and `rstd`,
-which is 1 / sqrt(variance + eps). They are float64 for a float64 result, and else float32.
+With `return_statistics`, an op also gives what its backward op takes. For a norm that is the mean, and
+`rstd`, which is 1 / sqrt(variance + eps). They are float64 for a float64 result, and else float32.
 """
 
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def cross_entropy(
     logits: Tensor, target: Tensor, /, weight: Tensor | None = None, *, ignore_index: int = -100,
     reduction: _Reduction = "mean", label_smoothing: float = 0.0, return_statistics: bool = False,
 ) -> object:  # fmt: skip
-    """`target` holds classes. One that is neither a class nor `ignore_index` is an IndexError at a later read."""
+    """`target` holds classes. Any other number but `ignore_index` is an IndexError at a later read."""
     options = choice("cross_entropy: reduction", reduction, _REDUCTIONS), ignore_index, label_smoothing
     both = tuple_ops.cross_entropy(return_statistics, logits, target, weight, *options)
     return both if return_statistics else both[0]
@@ -202,17 +202,17 @@ def batch_norm_backward(
 
 @overload
 def group_norm(
-    x: Tensor, /, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5,
-    *, return_statistics: Literal[False] = False,
+    x: Tensor, /, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None,
+    eps: float = 1e-5, *, return_statistics: Literal[False] = False,
 ) -> Tensor: ...  # fmt: skip
 @overload
 def group_norm(
-    x: Tensor, /, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5,
-    *, return_statistics: Literal[True],
+    x: Tensor, /, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None,
+    eps: float = 1e-5, *, return_statistics: Literal[True],
 ) -> tuple[Tensor, Tensor, Tensor]: ...  # fmt: skip
 def group_norm(
-    x: Tensor, /, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5,
-    *, return_statistics: bool = False,
+    x: Tensor, /, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None,
+    eps: float = 1e-5, *, return_statistics: bool = False,
 ) -> object:  # fmt: skip
     """The statistics are [batch, num_groups]."""
     results = tuple_ops.group_norm(x, num_groups, weight, bias, eps)

@@ -11,9 +11,9 @@ static OpKernel moments = {.text = moments_text, .name = "moments", .is_untimed 
                 join_moments = {.text = moments_text, .name = "join_moments", .is_untimed = true};
 
 enum {
-  MOST_TILES_IN_PART = 256, /* Then a lane adds few enough terms for their rounding errors not to show. */
-  FEWEST_TILES_IN_PART = 8, /* Less work does not pay for the launch that joins the parts. */
-  WAVES = 4,                /* A device gets this many times the programs that would just hide latency. */
+  MOST_TERMS_IN_LANE = 256,          /* Then their rounding errors do not show. */
+  FEWEST_ELEMENTS_IN_PART = 1 << 14, /* Less work does not pay for the launch that joins the parts. */
+  WAVES = 4, /* A device gets this many times the programs that would just hide latency. */
 };
 
 static bool is_contiguous_along(const Strided *layout, int axis) {
@@ -24,33 +24,56 @@ int64_t plenty_of_programs(const DeviceTraits *device) {
   return max64(device->balanced_programs, (int64_t)WAVES * device->cores * device->programs_per_core);
 }
 
+/* The accumulators' extents along M, B and N, and how many pieces of that shape make a tile. */
+typedef struct MomentTile {
+  int64_t rows, kept, along, steps;
+} MomentTile;
+
+/* A prefetcher wants one run of memory at a time, and few accumulators stay in the nearest cache. */
+static MomentTile narrow_tile(const int64_t *shape, bool by_rows) {
+  if (!by_rows)
+    return (MomentTile){1, shape[1] <= 8 ? 8 : shape[1] <= 128 ? 64 : 256, 1, 4};
+  if (shape[3] <= 64)
+    return (MomentTile){1, 8, shape[3] <= 8 ? 8 : 64, 1};
+  return (MomentTile){1, 1, shape[3] <= 512 ? 256 : 1024, 1};
+}
+
+/* Without a prefetcher, only the size of a tile keeps enough loads in flight. */
+static MomentTile wide_tile(const int64_t *shape, bool by_rows) {
+  enum { ELEMENTS = 2048, RUN = 256 };
+  if (!by_rows) {
+    int64_t kept = shape[1] <= 8 ? 8 : 64;
+    return (MomentTile){1, kept, ELEMENTS / kept, 1};
+  }
+  bool is_one_run = shape[2] < ELEMENTS / RUN && shape[3] >= ELEMENTS;
+  int64_t along = shape[3] <= 8     ? 8
+                  : shape[3] <= 192 ? 64
+                  : is_one_run      ? ELEMENTS
+                                    : RUN,
+          rest = ELEMENTS / along;
+  return shape[2] >= rest || shape[2] > shape[1] ? (MomentTile){rest, 1, along, 1}
+                                                 : (MomentTile){1, rest, along, 1};
+}
+
 MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x) {
   if (!op_ok(op))
     return (MomentTiling){.parts = 1};
-  const DeviceTraits *device = op->device;
   const int64_t *shape = x->layout.shape;
   bool by_rows = !is_contiguous_along(&x->layout, 1) || is_contiguous_along(&x->layout, 3);
-
-  /* Without a prefetcher, only the size of a tile keeps enough loads in flight. */
-  int64_t elements = device->prefetches ? 1024 : 2048, kept, along, rows = 1;
-  if (by_rows) {
-    bool is_one_run = shape[2] < elements / 256 && shape[3] >= elements;
-    along = shape[3] <= 8 ? 8 : shape[3] <= 192 ? 64 : is_one_run ? elements : 256;
-    rows = shape[2] >= elements / along || shape[2] > shape[1] ? elements / along : 1;
-    kept = elements / along / rows;
-  } else {
-    kept = shape[1] <= 8 ? 8 : device->prefetches && shape[1] > 128 ? 256 : 64;
-    along = elements / kept;
-  }
-
-  int64_t tiles = ceil_div(shape[2], rows) * ceil_div(shape[3], along);
-  int64_t parts = min64(plenty_of_programs(device) / max64(shape[0] * ceil_div(shape[1], kept), 1),
-                        tiles / FEWEST_TILES_IN_PART);
-  parts = max64(parts, ceil_div(tiles, MOST_TILES_IN_PART));
-  return (MomentTiling){
-      by_rows,
-      parts > 1 ? ceil_div(tiles, ceil_div(tiles, parts)) : 1, /* Each part gets at least one tile. */
-      {{"BY_ROWS", by_rows}, {"BM", rows}, {"BP", by_rows ? kept : along}, {"BQ", by_rows ? along : kept}}};
+  MomentTile tile = op->device->prefetches ? narrow_tile(shape, by_rows) : wide_tile(shape, by_rows);
+  int64_t tiles = ceil_div(shape[2], tile.rows) * ceil_div(shape[3], tile.along * tile.steps);
+  int64_t programs = max64(shape[0] * ceil_div(shape[1], tile.kept), 1);
+  int64_t elements = tiles * tile.rows * tile.kept * tile.along * tile.steps;
+  int64_t parts = min64(plenty_of_programs(op->device) / programs, elements / FEWEST_ELEMENTS_IN_PART);
+  parts = max64(parts, ceil_div(tiles * tile.steps, MOST_TERMS_IN_LANE));
+  return (MomentTiling){by_rows,
+                        parts > 1 ? ceil_div(tiles, ceil_div(tiles, parts)) : 1, /* Each part gets a tile. */
+                        {{"BY_ROWS", by_rows},
+                         {"BM", tile.rows},
+                         {"BP", by_rows ? tile.kept : tile.along},
+                         {"BQ", by_rows ? tile.along : tile.kept},
+                         {"STEPS", tile.steps},
+                         {"FOLDS", by_rows && op->device->prefetches && tile.kept == 1}}};
 }
 
 kiln_tensor *in_tile_order(kiln_tensor *x, const MomentTiling *tiling) {
@@ -69,7 +92,8 @@ Moments op_moments(OpCall *op, kiln_tensor *x, MomentsProblem problem) {
     op_launch(op, &(OpLaunch){&moments, problem.accumulator,
                               TENSORS(tiled, y.statistics, y.variances, kiln_scalar(problem.divisor),
                                       kiln_scalar(problem.eps)),
-                              .inlined = 1 << 0, DEFINES(tile[0], tile[1], tile[2], tile[3], normalizes)});
+                              .inlined = 1 << 0,
+                              DEFINES(tile[0], tile[1], tile[2], tile[3], tile[4], tile[5], normalizes)});
     return y;
   }
 

@@ -12,7 +12,7 @@ int64_t plenty_of_programs(const DeviceTraits *device);
 typedef struct MomentTiling {
   bool is_by_rows;  /* The tile's last axis is N rather than B. */
   int64_t parts;    /* This many programs share the tiles of one result. */
-  OpDefine tile[4]; /* These are BY_ROWS, BM, BP and BQ. */
+  OpDefine tile[6]; /* These are BY_ROWS, BM, BP, BQ, STEPS and FOLDS. */
 } MomentTiling;
 
 MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x);
