@@ -115,9 +115,13 @@ static kiln_tensor *take_operand(PythonOpCall *call, PyObject *object) {
   return operand_from_object(object, call->name, &call->backend);
 }
 
+static bool lists_tensors(char letter) {
+  return letter == 'm' || letter == 'n';
+}
+
 static bool take_item(PythonOpCall *call, char letter, PyObject *object, size_t n, OpArgument *list) {
-  if (letter == 'm')
-    return (list->tensors[n] = take_operand(call, object));
+  if (lists_tensors(letter))
+    return (letter == 'n' && object == Py_None) || (list->tensors[n] = take_operand(call, object));
   int64_t integer;
   if (!take_integer(call, object, letter == 'a' ? INT_MAX : INT64_MAX, &integer))
     return false;
@@ -138,8 +142,9 @@ static bool take_item(PythonOpCall *call, char letter, PyObject *object, size_t 
 /* One integer stands for a list of one. */
 static bool take_list(PythonOpCall *call, char letter, PyObject *object, OpArgument *list) {
   bool is_sequence = PySequence_Check(object) && !PyUnicode_Check(object);
-  if (!is_sequence && (letter == 'm' || !PyIndex_Check(object)))
-    return refuse(call, letter == 'm' ? "a sequence of tensors" : "an integer or a sequence of them", object);
+  if (!is_sequence && (lists_tensors(letter) || !PyIndex_Check(object)))
+    return refuse(call, lists_tensors(letter) ? "a sequence of tensors" : "an integer or a sequence of them",
+                  object);
   PyObject *items = is_sequence ? PySequence_Tuple(object) : PyTuple_Pack(1, object);
   if (!items)
     return false;
@@ -178,7 +183,7 @@ static void drop_arguments(const char *letters, OpArgument *args) {
   PyThreadState *thread = PyEval_SaveThread();
   for (size_t i = 0; i < count; i++) {
     kiln_tensor_release(args[i].tensor);
-    for (size_t n = 0; letters[i] == 'm' && n < args[i].count; n++)
+    for (size_t n = 0; lists_tensors(letters[i]) && n < args[i].count; n++)
       kiln_tensor_release(args[i].tensors[n]);
   }
   PyEval_RestoreThread(thread);

@@ -5,7 +5,8 @@
  *   t  a tensor or a number   T(n)         i  an int       INT(n)     s  integers          SIZES(n)
  *   o  the same, or None      T(n)         l  an int64_t   LONG(n)    a  axes, or None     AXES(n)
  *   m  many tensors           TENSORS(n)   f  a double     REAL(n)    y  a type            INT(n)
- *   B  a backend              BACKEND(n)   b  a bool       FLAG(n)    r  ranges, flattened RANGES(n)
+ *   n  the same, or Nones     TENSORS(n)   b  a bool       FLAG(n)    r  ranges, flattened RANGES(n)
+ *   B  a backend              BACKEND(n)
  *
  * An OP gives Python a tensor. So does a VIEW, whose result shares its writes with its first argument unless
  * it had to be copied. The others give a tuple: an OP_WITH_OUTPUTS of so many results, VIEWS of so many

@@ -119,15 +119,15 @@ static PyObject *from_bytes(PyObject *unused, PyObject *arguments) {
   return backend ? tensor_new(tensor, owner) : NULL;
 }
 
-static PyObject *write_in_order(PyObject *self, PyObject *value, PyObject *mask) {
-  bool written = streams_join() && tensor_write((TensorObject *)self, value, mask);
+static PyObject *write_in_order(PyObject *self, PyObject *value, PyObject *part) {
+  bool written = streams_join() && tensor_write((TensorObject *)self, value, part);
   return written ? streams_join_after(Py_NewRef(Py_None)) : NULL;
 }
 
-/* (value, optionally a mask) to None. */
+/* (value, optionally a part) to None. */
 static PyObject *assign(PyObject *self, PyObject *arguments) {
-  PyObject *value, *mask = NULL;
-  return PyArg_ParseTuple(arguments, "O|O", &value, &mask) ? write_in_order(self, value, mask) : NULL;
+  PyObject *value, *part = NULL;
+  return PyArg_ParseTuple(arguments, "O|O", &value, &part) ? write_in_order(self, value, part) : NULL;
 }
 
 /* As `assign`, for a new result of the tensor's own shape and type, which a base need not copy if it keeps

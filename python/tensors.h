@@ -68,9 +68,9 @@ bool are_bases_in_one_order(TensorObject *a, TensorObject *b);
 /* A new reference to the view's elements as they are now. */
 kiln_tensor *view_read(const TensorView *view);
 
-/* Writes a Tensor or a number, broadcast and cast, to all of `tensor`, or where `mask` holds if there is
- * one. */
-bool tensor_write(TensorObject *tensor, PyObject *value, PyObject *mask);
+/* Writes a Tensor or a number, broadcast and cast, to all of `tensor`, or to a `part` if there is one: a
+ * mask that broadcasts to it, or a tuple with the indices of kiln_index. */
+bool tensor_write(TensorObject *tensor, PyObject *value, PyObject *part);
 
 /* A new reference to a tensor with the strides that `tensor` has in its base, so that a view op on it shows
  * where the op's result lies in that base. It is `value`, the tensor's own, unless that lies otherwise. */

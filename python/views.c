@@ -105,13 +105,22 @@ static kiln_tensor *read_through(const TensorView *view, kiln_tensor *elements) 
   return kiln_as_strided(elements, view->shape, view->rank, view->strides, view->offset);
 }
 
-/* The base's next value. With a mask, only the elements for which it holds are written. */
-static kiln_tensor *write_through(const TensorView *view, kiln_tensor *base, kiln_tensor *value,
-                                  kiln_tensor *mask) {
-  kiln_tensor *elements = in_memory_order(view, base);
-  if (mask)
-    value = kiln_masked_fill(read_through(view, elements), mask, value);
-  elements = kiln_as_strided_scatter(elements, view->shape, view->rank, view->strides, view->offset, value);
+/* A value for all of a view, or for the part that a mask or else some indices select. */
+typedef struct ViewWrite {
+  kiln_tensor *value, *mask, *indices[KILN_MAX_RANK];
+  size_t index_count;
+} ViewWrite;
+
+/* The base's next value. */
+static kiln_tensor *write_through(const TensorView *view, kiln_tensor *base, const ViewWrite *write) {
+  kiln_tensor *elements = in_memory_order(view, base), *value = write->value;
+  if (write->mask)
+    value = kiln_masked_fill(read_through(view, elements), write->mask, value);
+  elements =
+      write->index_count
+          ? kiln_as_strided_index_put(elements, view->shape, view->rank, view->strides, view->offset,
+                                      write->indices, write->index_count, value)
+          : kiln_as_strided_scatter(elements, view->shape, view->rank, view->strides, view->offset, value);
   int places[KILN_MAX_RANK], rank = kiln_tensor_rank(base);
   for (int place = 0; place < rank; place++)
     places[view->order[place]] = place;
@@ -130,10 +139,10 @@ kiln_tensor *view_read(const TensorView *view) {
 
 /* If another thread replaces the base's value meanwhile, this starts again from that one. So threads that
  * write different elements lose none of them. */
-static bool replace_base(const TensorView *view, kiln_tensor *value, kiln_tensor *mask) {
+static bool replace_base(const TensorView *view, const ViewWrite *write) {
   for (bool is_stale = true; is_stale;) {
     kiln_tensor *old = kiln_tensor_retain(view->base->value), *next;
-    WITHOUT_GIL(kiln_scope_begin(); next = kiln_scope_end(write_through(view, old, value, mask)));
+    WITHOUT_GIL(kiln_scope_begin(); next = kiln_scope_end(write_through(view, old, write)));
     bool failed = !succeeded(kiln_tensor_status(next));
     is_stale = view->base->value != old;
     if (!failed && !is_stale) {
@@ -147,7 +156,21 @@ static bool replace_base(const TensorView *view, kiln_tensor *value, kiln_tensor
   return true;
 }
 
-bool tensor_write(TensorObject *tensor, PyObject *value, PyObject *mask) {
+static bool take_part(PyObject *part, PyObject **backend, ViewWrite *write) {
+  if (!PyTuple_Check(part))
+    return (write->mask = operand_from_object(part, "__setitem__", backend));
+  if (PyTuple_Size(part) > KILN_MAX_RANK)
+    return raise_status(KILN_ERROR_INDEX, "there are more indices than a tensor has axes");
+  write->index_count = (size_t)PyTuple_Size(part);
+  for (size_t i = 0; i < write->index_count; i++) {
+    PyObject *index = PyTuple_GetItem(part, (Py_ssize_t)i);
+    if (index != Py_None && !(write->indices[i] = operand_from_object(index, "__setitem__", backend)))
+      return false;
+  }
+  return true;
+}
+
+bool tensor_write(TensorObject *tensor, PyObject *value, PyObject *part) {
   TensorView view = view_of(tensor, tensor->value);
   if (view.is_broadcast)
     return raise_status(
@@ -155,14 +178,13 @@ bool tensor_write(TensorObject *tensor, PyObject *value, PyObject *mask) {
         "cannot write through a broadcast, which overlaps itself, or through a view of one; write to its base, or to a copy from kiln.asarray");
   /* `x[key] += y` has written through the view already when it ends by assigning that view to itself. */
   const TensorView *source = is_tensor(value) ? ((TensorObject *)value)->view : NULL;
-  if (source && !memcmp(source, &view, sizeof view))
+  if (source && !part && !memcmp(source, &view, sizeof view))
     return true;
   PyObject *backend = tensor->backend;
-  kiln_tensor *operands[2] = {operand_from_object(value, "__setitem__", &backend)};
-  bool written = operands[0] &&
-                 (!mask || (operands[1] = operand_from_object(mask, "__setitem__", &backend))) &&
-                 replace_base(&view, operands[0], operands[1]);
-  release_tensors(operands, 2);
+  ViewWrite write = {.value = operand_from_object(value, "__setitem__", &backend)};
+  bool written = write.value && (!part || take_part(part, &backend, &write)) && replace_base(&view, &write);
+  release_tensors((kiln_tensor *[]){write.value, write.mask}, 2);
+  release_tensors(write.indices, write.index_count);
   return written;
 }
 

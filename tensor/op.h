@@ -213,6 +213,8 @@ typedef struct BoundsCheck {
   int64_t size;
   int64_t wrap; /* Adding this to a negative index makes it a position. */
   kiln_type index_type;
+  const char
+      *problem; /* If this is not NULL, a fault is KILN_ERROR_ARGUMENT with this text, and names no index. */
 } BoundsCheck;
 
 typedef struct OpLaunch {

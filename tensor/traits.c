@@ -10,7 +10,8 @@ static const DeviceTraits cpu = {.cores = 4,
                                  .balanced_programs = 96,
                                  .lanes = 8,
                                  .prefetches = true,
-                                 .has_host_memory = true};
+                                 .has_host_memory = true,
+                                 .has_fast_scalars = true};
 
 enum {
   TYPICAL_SMS = 132, /* This is an H100's count. It stands in for a GPU that does not give its own. */
@@ -39,5 +40,6 @@ DeviceTraits device_traits(const kiln_device *device) {
                         .programs_per_core = 2,
                         .balanced_programs = cores,
                         .lanes = 32,
-                        .pays_for_idle_lanes = true};
+                        .pays_for_idle_lanes = true,
+                        .starts_in_order = true};
 }

@@ -13,6 +13,8 @@ typedef struct DeviceTraits {
   bool prefetches;          /* Hardware fetches ahead along each run of memory, so long runs are faster. */
   bool pays_for_idle_lanes; /* The part of a tile that is out of bounds takes time, and is not skipped. */
   bool has_host_memory;     /* Reading a few elements back costs no transfer. */
+  bool has_fast_scalars;    /* A program is one thread, so a loop over single elements wastes no lanes. */
+  bool starts_in_order;     /* Programs start in about the order of their ids, and run side by side. */
 } DeviceTraits;
 
 DeviceTraits device_traits(const kiln_device *device);

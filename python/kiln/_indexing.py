@@ -4,13 +4,18 @@ With the default `mode`, an index out of range is an IndexError; with "fill", it
 write is dropped.
 """
 
+from collections.abc import Callable, Sequence
+from typing import Literal
+
 from . import _indices
-from ._errors import ArgumentError
+from ._errors import ArgumentError, choice
 from ._indices import Indices, Mode
 from ._kiln import ops
 from ._tensor import Operand, Tensor
 
-__all__ = ["index_add", "nonzero", "scatter_add", "take", "take_along_axis"]
+__all__ = [
+    "index_add", "index_put", "nonzero", "scatter", "scatter_add", "scatter_reduce", "take", "take_along_axis",
+]  # fmt: skip
 
 
 def take(x: Tensor, indices: Indices, /, *, axis: int | None = None, mode: Mode = "raise") -> Tensor:
@@ -29,15 +34,36 @@ def index_add(x: Tensor, /, dim: int, index: Indices, source: Operand, *, mode: 
     return ops.index_add(x, _indices.operand("index_add", index, mode, x, dim), source, dim)
 
 
-def scatter_add(x: Tensor, /, dim: int, index: Indices, src: Operand, *, mode: Mode = "raise") -> Tensor:
-    """x, with `src` added: for a `dim` of 1, src[i, j] goes to x[i, index[i, j]].
+def index_put(
+    x: Tensor,
+    /,
+    indices: Sequence["Indices | None"],
+    values: Operand,
+    accumulate: bool = False,
+    *,
+    mode: Mode = "raise",
+) -> Tensor:
+    """x, with `values` stored or added where `x[tuple(indices)]` reads. None takes an axis whole.
 
-    As in PyTorch, the index does not broadcast, and may cover only a corner of `src` and of x's other axes.
+    If indices repeat and do not accumulate, each element gets one of its values.
     """
-    index = _indices.operand("scatter_add", index, mode, x, dim)
+    if not isinstance(indices, list | tuple):
+        raise TypeError(f"index_put() takes a list or tuple with indices for each axis, not {type(indices)}")
+    operands, axis = [], 0
+    for index in indices:
+        operand = None if index is None else _indices.operand("index_put", index, mode, x, axis)
+        operands.append(operand)
+        axis += _indices.axes_taken(operand)
+    return ops.index_put(x, operands, values, accumulate)
+
+
+def _scatter(
+    op: Callable[..., Tensor], x: Tensor, dim: int, index: Indices, src: Operand, mode: Mode, *options: object
+) -> Tensor:
+    index = _indices.operand(op.__name__, index, mode, x, dim)
     if index.ndim != x.ndim or not -x.ndim <= dim < x.ndim:
         raise ArgumentError(
-            f"scatter_add: an index of shape {index.shape} does not fit axis {dim} of {x.shape}"
+            f"{op.__name__}: an index of shape {index.shape} does not fit axis {dim} of {x.shape}"
         )
     corner = [slice(size) for size in index.shape]
     if isinstance(src, Tensor) and src.ndim == index.ndim:
@@ -45,9 +71,41 @@ def scatter_add(x: Tensor, /, dim: int, index: Indices, src: Operand, *, mode: M
     corner[dim] = slice(None)
     part = x[tuple(corner)]
     if part.shape == x.shape:
-        return ops.scatter_add(x, index, src, dim)
+        return op(x, index, src, dim, *options)
     ranges = [bound for axis, size in enumerate(part.shape) for bound in (axis, 0, size, 1)]
-    return ops.slice_assign(x, ranges, ops.scatter_add(part, index, src, dim))
+    return ops.slice_assign(x, ranges, op(part, index, src, dim, *options))
+
+
+def scatter(x: Tensor, /, dim: int, index: Indices, src: Operand, *, mode: Mode = "raise") -> Tensor:
+    """x, with `src` stored: for a `dim` of 1, src[i, j] goes to x[i, index[i, j]].
+
+    As in PyTorch, the index does not broadcast, and may cover only a corner of `src` and of x's other axes. If
+    indices repeat, the element gets one of its values.
+    """
+    return _scatter(ops.scatter, x, dim, index, src, mode)
+
+
+def scatter_add(x: Tensor, /, dim: int, index: Indices, src: Operand, *, mode: Mode = "raise") -> Tensor:
+    """x, with `src` added where `scatter` stores it."""
+    return _scatter(ops.scatter_add, x, dim, index, src, mode)
+
+
+def scatter_reduce(
+    x: Tensor,
+    /,
+    dim: int,
+    index: Indices,
+    src: Operand,
+    reduce: Literal["sum", "prod", "mean", "amin", "amax"],
+    *,
+    include_self: bool = True,
+    mode: Mode = "raise",
+) -> Tensor:
+    """x, with `src` reduced where `scatter` stores it. Unless `include_self`, it replaces what was there."""
+    reduction = choice(
+        "scatter_reduce: reduce", reduce, {"sum": 0, "prod": 1, "mean": 2, "amin": 3, "amax": 4}
+    )
+    return _scatter(ops.scatter_reduce, x, dim, index, src, mode, reduction, include_self)
 
 
 def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:

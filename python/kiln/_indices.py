@@ -24,6 +24,15 @@ class HostIndices(NamedTuple):
     """The least and the greatest, unless there are none or they are no integers."""
 
 
+def is_mask(item: object) -> bool:
+    return isinstance(item, TensorBase) and item._type == DType.bool._code
+
+
+def axes_taken(index: Any) -> int:
+    """A mask indexes as many axes as it has."""
+    return len(index.shape) if is_mask(index) else 1
+
+
 def check(op: str, index: int, size: int, *, wraps: bool = True) -> None:
     """If it `wraps`, a negative index counts from the end."""
     if not (-size if wraps else 0) <= index < size:

@@ -141,9 +141,13 @@ def split(x: Tensor, /, split_size_or_sections: Integers, dim: int = 0) -> tuple
     return tuple_ops.split(x, sizes, dim)
 
 
-def repeat(x: Tensor, repeats: int, /, *, axis: int | None = None) -> Tensor:
-    """Each element so many times over."""
-    return ops.repeat(ops.reshape(x, -1), repeats, 0) if axis is None else ops.repeat(x, repeats, axis)
+def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> Tensor:
+    """Each element so many times over. With a tensor of counts, it waits for the device."""
+    if axis is None:
+        x, axis = ops.reshape(x, -1), 0
+    if isinstance(repeats, Tensor):
+        return ops.repeat_interleave(x, repeats, axis, -1)
+    return ops.repeat(x, repeats, axis)
 
 
 def tile(x: Tensor, repetitions: Integers, /) -> Tensor:

@@ -1,14 +1,13 @@
 """What `x[key]` and `x[key] = value` do."""
 
-import math
 import operator
-from itertools import zip_longest
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from . import _arrays, _indices
 from ._dtypes import DType
 from ._errors import ArgumentError
+from ._indices import axes_taken, is_mask
 from ._kiln import TensorBase, ops
 
 if TYPE_CHECKING:
@@ -17,13 +16,8 @@ if TYPE_CHECKING:
 Subscript: TypeAlias = "SupportsIndex | slice | EllipsisType | Tensor | list[Any] | None"
 Key: TypeAlias = "Subscript | tuple[Subscript, ...]"
 
-
-def _is_mask(item: object) -> bool:
-    return isinstance(item, TensorBase) and item._type == DType.bool._code
-
-
-def _axes_taken(item: Any) -> int:
-    return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
+_IndexList: TypeAlias = "list[Tensor | None]"
+"""The indices of kiln_index, in which None takes an axis whole."""
 
 
 def _convert(item: Any, x: "Tensor") -> Any:
@@ -37,7 +31,7 @@ def _convert(item: Any, x: "Tensor") -> Any:
         if DType(item._type).is_floating_point:
             raise IndexError(f"a tensor of indices holds integers or bools, not {DType(item._type)}")
         # One index with no axis counts as an integer, and so gives a view, as in PyTorch.
-        if item.shape or _is_mask(item):
+        if item.shape or is_mask(item):
             return item
     if isinstance(item, bool) or not hasattr(item, "__index__") or getattr(item, "shape", ()) != ():
         raise IndexError(
@@ -50,7 +44,7 @@ def _spell_out(x: "Tensor", key: Key) -> list[Any]:
     """The subscripts, with whole slices in place of an ellipsis."""
     items = [_convert(item, x) for item in (key if isinstance(key, tuple) else (key,))]
     ellipses = [n for n, item in enumerate(items) if item is ...]
-    left_out = x.ndim - sum(map(_axes_taken, items))
+    left_out = x.ndim - sum(axes_taken(item) for item in items if item is not None and item is not ...)
     if left_out < 0:
         raise IndexError(f"too many subscripts for the shape {x.shape}")
     if len(ellipses) > 1:
@@ -71,79 +65,41 @@ def _range(item: int | slice, size: int) -> tuple[int, int, int]:
     return chosen.start, chosen.stop if chosen.stop >= 0 else -size - 1, chosen.step
 
 
-class _Index(NamedTuple):
-    """A tensor among the subscripts, for the axes of a view from `axis` on."""
-
-    axis: int
-    tensor: "Tensor"
-    is_in_range: bool
-
-
-def _view(x: "Tensor", key: Key) -> "tuple[Tensor, list[_Index]]":
-    """The view that the key's integers, slices and Nones give, and the tensors that are left to apply."""
+def _view(x: "Tensor", key: Key) -> "tuple[Tensor, _IndexList]":
+    """The view that the key's integers, slices and Nones give, and the tensors that are left to apply to it."""
     axis = 0
-    indices = []
+    indices: _IndexList = []
     for item in _spell_out(x, key):
+        index = None
         if item is None:
             x = ops.expand_dims(x, axis)
-        elif _is_mask(item):
+        elif is_mask(item):
             if item.shape != x.shape[axis : axis + item.ndim]:
                 raise IndexError(f"a mask of shape {item.shape} does not fit {x.shape} from axis {axis} on")
+            index = item
             if not item.ndim:
-                x, item = ops.expand_dims(x, axis), ops.expand_dims(item, 0)
-            indices.append(_Index(axis, item, True))
-            axis += item.ndim - 1
+                x, index = ops.expand_dims(x, axis), ops.expand_dims(item, 0)
         elif isinstance(item, TensorBase):
-            indices.append(_Index(axis, cast("Tensor", item), False))
+            index = item
         elif isinstance(item, _indices.HostIndices):
-            for index in item.extremes:
-                _indices.check("subscript", index, x.shape[axis])
-            indices.append(_Index(axis, item.tensor, True))
+            for extreme in item.extremes:
+                _indices.check("subscript", extreme, x.shape[axis])
+            index = item.tensor
         elif item != slice(None):
             x = ops.slice(x, axis, *_range(item, x.shape[axis]))
             if isinstance(item, int):
                 x = ops.squeeze(x, axis)
                 continue
-        axis += 1
+        indices.append(index)
+        axis += 1 if index is None else axes_taken(index)
+    while indices and indices[-1] is None:
+        indices.pop()
     return x, indices
-
-
-def _as_integers(index: _Index) -> list[_Index]:
-    """A mask stands for the positions at which it holds, with a tensor for each of its axes."""
-    if not _is_mask(index.tensor):
-        return [index]
-    return [_Index(index.axis + n, row, True) for n, row in enumerate(ops.nonzero(index.tensor).T)]
-
-
-def _from_start(index: _Index, size: int) -> "Tensor":
-    """The indices counted from the start of their axis. Taking them from 0, 1, 2... also checks them."""
-    if index.is_in_range:
-        return ops.astype(index.tensor, DType.int64) % size
-    return ops.take(ops.arange(index.tensor.device, 0, size, 1, DType.int64), index.tensor, 0)
-
-
-def _gather(x: "Tensor", indices: list[_Index]) -> "Tensor":
-    """The indices' axes replace those that they index if these are neighbours, and else come first."""
-    axes = [index.axis for index in indices]
-    if len(axes) == 1:
-        return ops.take(x, indices[0].tensor, axes[0])
-    shapes = [index.tensor.shape for index in indices]
-    if any(len(set(sizes) - {1}) > 1 for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)):
-        raise IndexError(f"indices of the shapes {shapes} do not broadcast together")
-    first = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
-    others = [axis for axis in range(x.ndim) if axis not in axes]
-    flat: Any = 0
-    for index in indices:
-        flat = flat * x.shape[index.axis] + _from_start(index, x.shape[index.axis])
-    shape = [x.shape[axis] for axis in others]
-    shape.insert(first, math.prod(x.shape[axis] for axis in axes))
-    merged = ops.reshape(ops.permute_dims(x, others[:first] + axes + others[first:]), shape)
-    return ops.take(merged, flat, first)
 
 
 def get(x: "Tensor", key: Key) -> "Tensor":
     x, indices = _view(x, key)
-    return _gather(x, [part for index in indices for part in _as_integers(index)]) if indices else x
+    return ops.index(x, indices) if indices else x
 
 
 def _without_leading_ones(value: "Operand", rank: int) -> Any:
@@ -175,12 +131,12 @@ def _assign_masked(x: "Tensor", axis: int, mask: "Tensor", value: Any) -> None:
 
 def assign(x: "Tensor", key: Key, value: "Operand") -> None:
     part, indices = _view(x, key)
-    if not indices:
+    tensors = [index for index in indices if index is not None]
+    if not tensors:
         part._assign(_without_leading_ones(value, part.ndim))
-    elif len(indices) == 1 and _is_mask(indices[0].tensor):
-        _assign_masked(part, indices[0].axis, indices[0].tensor, value)
+    elif len(tensors) == 1 and is_mask(tensors[0]):
+        _assign_masked(part, len(indices) - 1, tensors[0], value)
     else:
-        raise IndexError(
-            "an assignment takes ints, slices and at most one mask; "
-            "see kiln.index_add, kiln.scatter_add and kiln.where"
-        )
+        index_rank = max(1 if is_mask(index) else index.ndim for index in tensors)
+        rank = part.ndim - sum(map(axes_taken, tensors)) + index_rank
+        part._assign(_without_leading_ones(value, rank), tuple(indices))

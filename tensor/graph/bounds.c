@@ -121,7 +121,7 @@ static bool is_in_range(kiln_type type, Bits index, int64_t wrap, int64_t size) 
 }
 
 BoundsCheck op_check_bounds(OpCall *op, kiln_tensor *indices, int64_t wrap, int64_t size) {
-  BoundsCheck check = {NULL, size, wrap, indices->type};
+  BoundsCheck check = {NULL, size, wrap, .index_type = indices->type};
   if (!op_ok(op) || op != op->outermost || indices->allows_out_of_range || size_of(indices) == 0)
     return check;
   kiln_type type = indices->type;
@@ -252,8 +252,10 @@ static void note_fault(kiln_backend *backend, int slot) {
   const BoundsCheck *check = &checks->open[slot];
   int64_t position = checks->faults[slot];
   bool has_wrapped = position < 0 && is_signed(check->index_type);
-  out_of_range(check->index_type, (Bits)(has_wrapped ? position - check->wrap : position), check->size);
-  kiln_tensor *failure = tensor_failure(fail(KILN_ERROR_INDEX, "%s: %s", check->op, kiln_error_message()));
+  Bits index = (Bits)(has_wrapped ? position - check->wrap : position);
+  kiln_status status = check->problem ? fail(KILN_ERROR_ARGUMENT, "%s", check->problem)
+                                      : out_of_range(check->index_type, index, check->size);
+  kiln_tensor *failure = tensor_failure(fail(status, "%s: %s", check->op, kiln_error_message()));
   for (Taint *taint = backend->taints; taint; taint = taint->next)
     if (!taint->failure && taint->checks[slot / 64] >> slot % 64 & 1)
       taint->failure = kiln_tensor_retain(failure);

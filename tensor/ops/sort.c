@@ -1,141 +1,168 @@
-/* Sort, argsort and top-k. Each turns its elements into integer keys in rows, finds where the least k of each
- * row lie, and gathers the values from there. */
+/* Sort, argsort and top-k, on the lines of a tensor as the rows of a matrix. Short rows are sorted in one launch,
+ * and long ones by radix. Top-k first drops the parts of a row that cannot hold its results. */
 #include "tensor/ops/sort.h"
 
 #include "base/bits.h"
 #include "tensor/ops/along.h"
+#include "tensor/ops/outputs.h"
 
 #include <inttypes.h>
 
-extern const char sort_text[];
-static OpKernel f32_key = {.text = sort_text, .name = "f32_key"};
-static OpKernel f64_key = {.text = sort_text, .name = "f64_key"};
-static OpKernel u64_key = {.text = sort_text, .name = "u64_key"};
-static OpKernel integer_key = {.text = sort_text, .name = "integer_key"};
-static OpKernel sort_runs = {.text = sort_text, .name = "sort_runs", .is_untimed = true};
-static OpKernel merge_runs = {.text = sort_text, .name = "merge_runs", .is_untimed = true};
+extern const char sort_text[], radix_text[];
+static OpKernel sort_by_network = {.text = sort_text, .name = "sort_by_network", .is_untimed = true};
+static OpKernel sort_by_counting = {.text = sort_text, .name = "sort_by_counting", .is_untimed = true};
 static OpKernel group_minima = {.text = sort_text, .name = "group_minima", .is_untimed = true};
 static OpKernel gather_groups = {.text = sort_text, .name = "gather_groups", .is_untimed = true};
+static OpKernel count_by_network = {.text = radix_text, .name = "count_by_network", .is_untimed = true};
+static OpKernel move_ranked = {.text = radix_text, .name = "move_ranked", .is_untimed = true};
+static OpKernel count_serially = {.text = radix_text, .name = "count_serially", .is_untimed = true};
+static OpKernel move_serially = {.text = radix_text, .name = "move_serially", .is_untimed = true};
 
 enum {
-  SHORT_RUN = 16,
-  RUN_PER_LANE = 8, /* At about this length, doubling a run by counting costs as much as a merge does. */
+  SHORTEST_ROW = 16,      /* Shorter rows are padded to this. */
+  LONGEST_COUNTED = 128,  /* At about this length, comparing all pairs costs a CPU as much as a radix sort. */
+  LONGEST_NETWORK = 4096, /* Longer rows of 64-bit elements would not fit every GPU's shared memory. */
+  COUNTED_TILE = 64,
+  NETWORK_TILE = 1024,
+  DIGIT_BITS = 8,
+  RANKED_TILE = 2048,
+  SERIAL_TILE = 1 << 14,
   LONGEST_UNPRUNED = 256, /* Top-k drops groups only from longer rows. */
-  MERGE_STEPS = 16,
   GROUP = 32,
   LEAST_SAVING = 4, /* It drops them if that makes the rows this many times shorter. */
-  BATCH = 1 << 24,  /* This many elements are sorted at a time, since each takes up to 40 bytes of scratch. */
-  MAX_BATCHES = 256,
 };
 
-static kiln_tensor *keys_of(OpCall *op, kiln_tensor *x, bool descending) {
-  OpKernel *key = x->type == KILN_F64   ? &f64_key
-                  : is_float(x->type)   ? &f32_key
-                  : x->type == KILN_U64 ? &u64_key
-                                        : &integer_key;
-  /* A key is signed, so an unsigned type needs one more bit. */
-  int key_bits = bits_of(x->type) + (kind_of(x->type) == KIND_UNSIGNED);
-  kiln_type type = key_bits > 32 ? KILN_I64 : KILN_I32;
-  return op_pointwise(op, key, type, TENSORS(x, kiln_scalar_int(descending ? -1 : 0)));
+/* What sort_keys.kiln needs to know of the elements. */
+typedef struct KeyFormat {
+  OpDefine kind, bits;
+  kiln_tensor *flip;
+} KeyFormat;
+
+static KeyFormat key_format(const kiln_tensor *x, const SortRequest *request) {
+  return (KeyFormat){{"KIND", is_float(x->type) ? 2 : is_signed(x->type)},
+                     {"BITS", max64(bits_of(x->type), 8)},
+                     kiln_scalar_int(request->descending ? -1 : 0)};
 }
 
-/* Rows of keys, each with its position in the row that it came from. */
-typedef struct SortItems {
-  kiln_tensor *keys, *origins;
-} SortItems;
-
-static SortItems new_items(OpCall *op, const kiln_tensor *keys, int64_t size) {
-  const int64_t shape[] = {keys->layout.shape[0], size};
-  return (SortItems){op_empty(op, shape, 2, keys->type), op_empty(op, shape, 2, KILN_I64)};
+static Sorted new_results(OpCall *op, const kiln_tensor *rows, const SortRequest *request) {
+  int64_t row_count = rows->layout.shape[0];
+  return (Sorted){op_empty(op, KILN_SHAPE(row_count, request->wants_values ? request->count : 0), rows->type),
+                  op_empty(op, KILN_SHAPE(row_count, request->order_type ? request->count : 0),
+                           request->order_type ? request->order_type : KILN_I32)};
 }
 
-/* What is left of a row when each run of `length` keeps at most `kept`. */
-static int64_t size_kept(int64_t size, int64_t length, int64_t kept) {
-  return size / length * kept + min64(size % length, kept);
+static Sorted sort_in_tiles(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
+  bool counts = op->device->has_fast_scalars;
+  int64_t length = INT64_C(1) << ceil_log2(max64(rows->layout.shape[1], SHORTEST_ROW));
+  KeyFormat key = key_format(rows, request);
+  Sorted sorted = new_results(op, rows, request);
+  op_launch(
+      op, &(OpLaunch){counts ? &sort_by_counting : &sort_by_network, rows->type,
+                      TENSORS(rows, sorted.values, sorted.order, key.flip),
+                      .defines = DEFINES(key.kind, key.bits, {"L", length},
+                                         {"ROWS", ceil_div(counts ? COUNTED_TILE : NETWORK_TILE, length)})});
+  return sorted;
 }
 
-static kiln_tensor *least_by_merging(OpCall *op, kiln_tensor *keys, int64_t k) {
-  int64_t size = keys->layout.shape[1], long_run = (int64_t)RUN_PER_LANE * op->device->lanes;
-  int64_t run = size <= SHORT_RUN ? SHORT_RUN : long_run;
-  int64_t wanted = round_up(k, MERGE_STEPS), length = min64(run, wanted);
-  size = size_kept(size, run, length);
-  SortItems items = new_items(op, keys, size);
-  op_launch(op, &(OpLaunch){&sort_runs, keys->type,
-                            TENSORS(keys, items.keys, items.origins, kiln_scalar_int(length)),
-                            .defines = DEFINES({"RUN", run}, {"ROWS", long_run / run})});
-  while (size > length) {
-    int64_t kept = min64(2 * length, wanted);
-    size = size_kept(size, 2 * length, kept);
-    SortItems merged = new_items(op, keys, size);
-    op_launch(op, &(OpLaunch){&merge_runs, keys->type,
-                              TENSORS(items.keys, items.origins, merged.keys, merged.origins,
-                                      kiln_scalar_int(length), kiln_scalar_int(kept)),
-                              .defines = DEFINES({"STEPS", MERGE_STEPS})});
-    items = merged;
-    length = kept;
-  }
-  return kiln_slice(items.origins, 1, 0, k, 1);
+/* Sorts by the digit from bit `shift` on, as radix.kiln describes. */
+static Sorted radix_pass(OpCall *op, Sorted from, int shift, const SortRequest *request) {
+  kiln_tensor *x = from.values, *first_bit = kiln_scalar_int(shift);
+  bool is_serial = op->device->has_fast_scalars;
+  int64_t rows = x->layout.shape[0], length = is_serial ? SERIAL_TILE : RANKED_TILE;
+  int64_t tiles = ceil_div(x->layout.shape[1], length);
+  const int64_t table[] = {rows, tiles, 1 << DIGIT_BITS};
+  kiln_type count_type = position_type((tiles + 1) * length);
+  KeyFormat key = key_format(x, request);
+  OpDefine width = {"WIDTH", DIGIT_BITS}, tile = {"TILE", length};
+
+  kiln_tensor *below = op_empty(op, table, 3, count_type);
+  kiln_tensor *scratch = is_serial ? op_empty(op, table, 3, count_type)
+                                   : op_empty(op, KILN_SHAPE(rows, tiles, length), KILN_I32);
+  op_launch(op, &(OpLaunch){is_serial ? &count_serially : &count_by_network, x->type,
+                            is_serial ? TENSORS(x, below, first_bit, key.flip)
+                                      : TENSORS(x, scratch, below, first_bit, key.flip),
+                            .defines = DEFINES(key.kind, key.bits, width, tile)});
+  kiln_tensor *sums = tiles > 1 ? op_cast(op, kiln_cumulative_sum(below, 1), count_type) : below;
+
+  Sorted to = new_results(op, x, request);
+  OpDefine moves_values = {"MOVES_VALUES", request->wants_values}, is_first = {"IS_FIRST", shift == 0},
+           moves_origins = {"MOVES_ORIGINS", request->order_type != KILN_NO_TYPE};
+  if (is_serial)
+    op_launch(op, &(OpLaunch){&move_serially, x->type,
+                              TENSORS(x, from.order, scratch, sums, to.values, to.order, first_bit, key.flip),
+                              .defines = DEFINES(key.kind, key.bits, width, tile, moves_values, moves_origins,
+                                                 is_first)});
+  else
+    op_launch(op,
+              &(OpLaunch){&move_ranked, x->type, TENSORS(x, from.order, scratch, sums, to.values, to.order),
+                          .defines = DEFINES(width, tile, moves_values, moves_origins, is_first)});
+  return to;
 }
 
-/* The positions of each row's k least keys, in order. Those keys lie in the k groups of neighbours that have
- * the least minima, or after the last whole group; so when k is small, one quick pass rules out most of the
- * row. */
-static kiln_tensor *least(OpCall *op, kiln_tensor *keys, int64_t k) {
-  int64_t rows = keys->layout.shape[0], size = keys->layout.shape[1];
+static Sorted sort_by_radix(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
+  int64_t size = rows->layout.shape[1];
+  SortRequest between = {size, true, request->order_type ? position_type(size) : KILN_NO_TYPE,
+                         request->descending};
+  Sorted sorted = {rows, op_empty(op, KILN_SHAPE(rows->layout.shape[0], 0), KILN_I32)};
+  for (int shift = 0, bits = bits_of(rows->type); shift < bits && op_ok(op); shift += DIGIT_BITS)
+    sorted = radix_pass(op, sorted, shift, shift + DIGIT_BITS < bits ? &between : request);
+  return sorted;
+}
+
+static Sorted sort_all(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
+  bool is_short = rows->layout.shape[1] <= (op->device->has_fast_scalars ? LONGEST_COUNTED : LONGEST_NETWORK);
+  return is_short ? sort_in_tiles(op, rows, request) : sort_by_radix(op, rows, request);
+}
+
+/* A row's k least keys lie in the k groups of neighbours that have the least minima, or after the last whole group. So
+ * when k is small, one quick pass rules out most of the row. */
+static Sorted sort_rows(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
+  static const kiln_type signed_types[] = {[1] = KILN_I8, [2] = KILN_I16, [4] = KILN_I32, [8] = KILN_I64};
+  int64_t row_count = rows->layout.shape[0], size = rows->layout.shape[1], k = request->count;
   if (!op_ok(op) || size <= LONGEST_UNPRUNED || size / GROUP / LEAST_SAVING < k)
-    return least_by_merging(op, keys, k);
-  kiln_tensor *minima = op_empty(op, KILN_SHAPE(rows, size / GROUP), keys->type);
-  op_launch(op, &(OpLaunch){&group_minima, keys->type, TENSORS(keys, minima), .inlined = 1 << 0,
+    return sort_all(op, rows, request);
+  KeyFormat key = key_format(rows, request);
+  kiln_tensor *minima = op_empty(op, KILN_SHAPE(row_count, size / GROUP), signed_types[bytes_of(rows->type)]);
+  op_launch(op, &(OpLaunch){&group_minima, rows->type, TENSORS(rows, minima, key.flip), .inlined = 1 << 0,
+                            .defines = DEFINES(key.kind, key.bits, {"GROUP", GROUP})});
+  SortRequest least = {k, .order_type = position_type(size / GROUP)}, rising = {k, .wants_values = true};
+  kiln_tensor *groups = sort_all(op, sort_rows(op, minima, &least).order, &rising).values;
+
+  SortRequest all = {k * GROUP + size % GROUP, true, .order_type = request->order_type};
+  Sorted candidates = new_results(op, rows, &all);
+  op_launch(op, &(OpLaunch){&gather_groups, rows->type,
+                            TENSORS(rows, groups, candidates.values, candidates.order), .inlined = 1 << 0,
                             .defines = DEFINES({"GROUP", GROUP})});
-  kiln_tensor *groups = least(op, minima, k), *order = least_by_merging(op, groups, k);
-  SortItems candidates = new_items(op, keys, k * GROUP + size % GROUP);
-  op_launch(op, &(OpLaunch){&gather_groups, keys->type,
-                            TENSORS(keys, groups, order, candidates.keys, candidates.origins),
-                            .inlined = 1 << 0, .defines = DEFINES({"GROUP", GROUP})});
-  return kiln_take_along_axis(candidates.origins, least_by_merging(op, candidates.keys, k), 1);
+  Sorted sorted = sort_all(op, candidates.values, request);
+  return (Sorted){sorted.values, kiln_take_along_axis(candidates.order, sorted.order, 1)};
 }
 
-kiln_tensor *sort_order(OpCall *op, kiln_tensor *x, int axis, int64_t k, bool descending) {
-  Strided shape = resized(x->layout, axis, k);
-  if (!op_ok(op) || layout_size(&shape) == 0)
-    return op_empty(op, shape.shape, shape.rank, KILN_I64);
+static kiln_tensor *as_lines(kiln_tensor *rows, Strided transposed, int axis) {
+  transposed.shape[transposed.rank - 1] = rows->layout.shape[1];
+  return kiln_transpose(kiln_reshape(rows, transposed.shape, transposed.rank), axis, -1);
+}
+
+Sorted sort_along(OpCall *op, kiln_tensor *x, int axis, SortRequest request) {
+  if (!op_ok(op))
+    return (Sorted){x, x};
   Along along = along_axis(&x->layout, axis);
-  kiln_tensor *keys = keys_of(op, kiln_transpose(x, axis, -1), descending);
-  shape = resized(keys->layout, shape.rank - 1, k);
-  kiln_tensor *order = least(op, kiln_reshape(keys, KILN_SHAPE(along.outer * along.inner, along.size)), k);
-  return kiln_transpose(kiln_reshape(order, shape.shape, shape.rank), axis, -1);
-}
-
-/* x's elements in order along the axis, or else their positions. */
-static kiln_tensor *sorted(OpCall *op, kiln_tensor *x, int axis, bool descending, bool gives_values) {
-  kiln_tensor *order = sort_order(op, x, axis, x->layout.shape[axis], descending);
-  return gives_values ? kiln_take_along_axis(x, order, axis) : kiln_astype(order, op->int_type);
-}
-
-/* The same with bounded scratch, for batches that are cut along the longest other axis. */
-static kiln_tensor *sorted_in_batches(OpCall *op, kiln_tensor *x, int axis, bool descending,
-                                      bool gives_values) {
-  Strided lines = resized(x->layout, axis, 1);
-  int across = 0;
-  for (int i = 1; i < lines.rank; i++)
-    if (lines.shape[i] > lines.shape[across])
-      across = i;
-  int64_t size = lines.shape[across];
-  if (size == 1 || size_of(x) <= BATCH)
-    return sorted(op, x, axis, descending, gives_values);
-  kiln_tensor *y = op_empty(op, x->layout.shape, x->layout.rank, gives_values ? x->type : op->int_type);
-  int64_t step = max64(BATCH / (size_of(x) / size), ceil_div(size, MAX_BATCHES));
-  for (int64_t start = 0; start < size && op_ok(op); start += step)
-    op_store(op, kiln_slice(y, across, start, start + step, 1),
-             sorted(op, kiln_slice(x, across, start, start + step, 1), axis, descending, gives_values));
-  return y;
+  kiln_tensor *lines = kiln_transpose(x, axis, -1);
+  kiln_tensor *rows = kiln_reshape(lines, KILN_SHAPE(along.outer * along.inner, along.size));
+  if (rows->layout.strides[1] != 1)
+    rows = kiln_contiguous(rows);
+  Sorted sorted =
+      size_of(x) && request.count ? sort_rows(op, rows, &request) : new_results(op, rows, &request);
+  if (!op_ok(op))
+    return sorted;
+  return (Sorted){as_lines(sorted.values, lines->layout, axis), as_lines(sorted.order, lines->layout, axis)};
 }
 
 kiln_tensor *kiln_sort(kiln_tensor *x, int axis, bool descending) {
   OpCall op;
   if (!op_begin(&op, "sort", TENSORS(x), NO_TENSORS) || !op_axis(&op, &axis, x->layout.rank))
     return op_end(&op, NULL);
-  return op_end(&op, sorted_in_batches(&op, x, axis, descending, true));
+  SortRequest request = {x->layout.shape[axis], true, KILN_NO_TYPE, descending};
+  return op_end(&op, sort_along(&op, x, axis, request).values);
 }
 
 kiln_tensor *kiln_argsort(kiln_tensor *x, int axis, bool descending) {
@@ -143,7 +170,8 @@ kiln_tensor *kiln_argsort(kiln_tensor *x, int axis, bool descending) {
   if (!op_begin(&op, "argsort", TENSORS(x), NO_TENSORS) || !op_axis(&op, &axis, x->layout.rank) ||
       !check_positions_fit(&op, x->layout.shape[axis]))
     return op_end(&op, NULL);
-  return op_end(&op, sorted_in_batches(&op, x, axis, descending, false));
+  SortRequest request = {x->layout.shape[axis], false, op.int_type, descending};
+  return op_end(&op, sort_along(&op, x, axis, request).order);
 }
 
 static bool check_count(OpCall *op, int64_t k, int64_t size) {
@@ -155,21 +183,11 @@ static bool check_count(OpCall *op, int64_t k, int64_t size) {
 kiln_status kiln_topk(kiln_tensor *x, int64_t k, int axis, bool largest, kiln_tensor **values,
                       kiln_tensor **indices) {
   OpCall op;
-  kiln_tensor *results[2] = {0};
-  size_t count = (values != NULL) + (indices != NULL);
+  Sorted sorted = {0};
   if (op_begin(&op, "topk", TENSORS(x), NO_TENSORS) && op_axis(&op, &axis, x->layout.rank) &&
       check_count(&op, k, x->layout.shape[axis]) &&
-      (!indices || check_positions_fit(&op, x->layout.shape[axis]))) {
-    kiln_tensor *order = sort_order(&op, x, axis, k, largest);
-    if (values)
-      results[0] = kiln_take_along_axis(x, order, axis);
-    if (indices)
-      results[count - 1] = kiln_astype(order, op.int_type);
-  }
-  kiln_status status = op_end_all(&op, results, count);
-  if (values)
-    *values = results[0];
-  if (indices)
-    *indices = results[count - 1];
-  return status;
+      (!indices || check_positions_fit(&op, x->layout.shape[axis])))
+    sorted = sort_along(&op, x, axis,
+                        (SortRequest){k, values != NULL, indices ? op.int_type : KILN_NO_TYPE, largest});
+  return end_with_outputs(&op, (Output[]){{values, sorted.values}, {indices, sorted.order}}, 2);
 }

@@ -4,7 +4,24 @@
 
 #include "tensor/op.h"
 
-/* The first k results of kiln_argsort, as i64. The axis must count from the front, and have at least k. */
-kiln_tensor *sort_order(OpCall *op, kiln_tensor *x, int axis, int64_t k, bool descending);
+typedef struct SortRequest {
+  int64_t count; /* Only so many of each line's first results are wanted. */
+  bool wants_values;
+  kiln_type order_type; /* The type of the positions, or KILN_NO_TYPE if they are not wanted. */
+  bool descending;
+} SortRequest;
+
+/* The results of kiln_sort and kiln_argsort. One that is not wanted has size 0 on the axis. */
+typedef struct Sorted {
+  kiln_tensor *values, *order;
+} Sorted;
+
+/* The axis must count from the front, and have at least `count` elements. */
+Sorted sort_along(OpCall *op, kiln_tensor *x, int axis, SortRequest request);
+
+/* The narrower of i32 and i64 that holds each position on an axis of that size. */
+static inline kiln_type position_type(int64_t size) {
+  return size <= INT32_MAX ? KILN_I32 : KILN_I64;
+}
 
 #endif

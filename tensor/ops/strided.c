@@ -1,4 +1,6 @@
 /* Reading and writing a tensor through any layout, and copies that share nothing. */
+#include "tensor/ops/strided.h"
+
 #include "runtime/view.h"
 #include "tensor/graph/backend.h"
 
@@ -58,6 +60,12 @@ static kiln_arg describe(const int64_t *shape, int rank, const int64_t *strides,
   return (kiln_arg){.type = KILN_U8, .rank = rank, .shape = shape, .strides = strides, .offset = offset};
 }
 
+bool check_written_layout(OpCall *op, const kiln_tensor *x, const int64_t *shape, int rank,
+                          const int64_t *strides, int64_t offset, Strided *layout) {
+  kiln_arg given = describe(shape, rank, strides, offset);
+  return check_layout(op, x, &given, true, layout);
+}
+
 static kiln_tensor *view_through(OpCall *op, kiln_tensor *x, Strided layout) {
   if (layout_is_dense(&x->layout) || layout_size(&layout) == 0)
     layout.offset += x->layout.offset;
@@ -80,9 +88,8 @@ kiln_tensor *kiln_as_strided_scatter(kiln_tensor *x, const int64_t *shape, int r
                                      int64_t offset, kiln_tensor *value) {
   OpCall op;
   Strided layout;
-  kiln_arg given = describe(shape, rank, strides, offset);
   if (!op_begin(&op, "as_strided_scatter", TENSORS(x, value), NO_TENSORS) ||
-      !check_layout(&op, x, &given, true, &layout))
+      !check_written_layout(&op, x, shape, rank, strides, offset, &layout))
     return op_end(&op, NULL);
   if (layout_covers(&layout, size_of(x))) {
     /* Nothing of x is left, so the result is a pointwise copy of the value, which later ops can fuse. */

@@ -130,7 +130,7 @@ static void topk(Trial *t) {
  * infinities. */
 static void extremes(Trial *t) {
   const double kinds[] = {INFINITY, -INFINITY, NAN, -NAN, 0, -0.0, 1, -1, 1e-40, -1e-40, 0x1p31, 0x1p63};
-  TrialArray *choices = input_between(t, KILN_I32, SHAPE(700), 0, 11);
+  TrialArray *choices = input_between(t, KILN_I32, SHAPE(*(const int64_t *)t->data), 0, 11);
   for (int64_t n = 0; n < choices->count; n++)
     choices->values[n] = kinds[(int)choices->values[n]];
   TrialArray *x =
@@ -139,9 +139,9 @@ static void extremes(Trial *t) {
   check_topk(t, x, 0, 5);
 }
 
-/* Lengths on both sides of those at which runs and groups end. A rising row has its greatest in the last. */
+/* Lengths on both sides of those at which tiles and groups end. A rising row has its greatest in the last. */
 static void lengths(Trial *t) {
-  const int64_t sizes[] = {1, 2, 16, 17, 64, 65, 129, 256, 257, 513, 1024, 1025, 2079};
+  const int64_t sizes[] = {1, 2, 16, 17, 128, 129, 256, 257, 1025, 4096, 4097};
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
     TrialArray *rows = input_between(t, t->type, SHAPE(2, sizes[i]), -50, 50);
     for (int64_t n = 0; n < sizes[i]; n++)
@@ -199,7 +199,7 @@ static void large_sort(Trial *t) {
               answer(t, KILN_U8, SHAPE(2, 4), VALUES(0, 0, 0, 0, 0, 4, 7, 9)));
 }
 
-/* More columns than are sorted at a time, and not a multiple of that. */
+/* Each column is a rotation of 0 to 15. */
 static void large_argsort(Trial *t) {
   int64_t columns = (INT64_C(1) << 21) + 5;
   kiln_tensor *starts = kiln_expand_dims(kiln_arange(t->backend, 0, 16, 1, KILN_I32), 1);
@@ -226,7 +226,9 @@ const Case ordering_cases[] = {
     {"cumulative_prod/columns", cumulative_prod, ALL_TYPES, CROSSED, PROBLEM(0, 0, 2100, 3)},
     {"sort/short rows", sort, ALL_TYPES, CROSSED, PROBLEM(1, 0, 37, 11)},
     {"sort/columns", sort, ALL_TYPES, CROSSED, PROBLEM(1, 0, 2, 1300, 3)},
-    {"sort/extremes", extremes, ALL_TYPES, PLAIN},
+    {"sort/long rows", sort, ALL_TYPES, CROSSED, PROBLEM(1, 0, 2, 17000)},
+    {"sort/extremes in a short row", extremes, ALL_TYPES, PLAIN, &(const int64_t){100}},
+    {"sort/extremes in a long row", extremes, ALL_TYPES, PLAIN, &(const int64_t){5000}},
     {"sort/large", large_sort, TYPE(U8), LARGE},
     {"argsort/large", large_argsort, TYPE(I32), LARGE},
     {"topk/vocabulary", topk, ALL_TYPES, CROSSED, PROBLEM(1, 50, 2, 50257)},

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from drawing import ALL_TYPES, EXACT, FLOATS, NUMBERS, kiln_type, pick, to_torch
+from drawing import ALL_TYPES, EXACT, FLOATS, NUMBERS, Pair, kiln_type, pick, to_torch
 from torch.nn import functional
 
 import kiln
@@ -41,6 +41,19 @@ def test_random_numbers_have_the_same_distribution(draw, name, arguments):
     assert (ranks[0] - ranks[1]).abs().max() / count < math.sqrt(math.log(2e6) / count)
 
 
+@pytest.mark.parametrize("replacement", [False, True])
+def test_multinomial_has_the_same_distribution(draw, replacement):
+    """Of each draw in turn. Frequencies that differ by 6 standard deviations are a failure."""
+    rows, draws = 20_000, 3
+    p = draw.among(FLOATS).tensor([draw.randint(draws, 12)], low=0.1, high=4)
+    draw.backend.seed(draw.getrandbits(64))
+    ours = to_torch(kiln.multinomial(kiln.broadcast_to(p.ours, [rows, *p.shape]), draws, replacement))
+    theirs = torch.multinomial(p.theirs.expand(rows, -1), draws, replacement, generator=draw.generator)
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    counts = [functional.one_hot(drawn, p.shape[0]).sum(0) for drawn in (ours, theirs)]
+    assert ((counts[0] - counts[1]).abs() <= 6 * (counts[0] + counts[1]).sqrt()).all()
+
+
 def test_views(draw):
     x = draw.among(ALL_TYPES).tensor(draw.shape(1))
     axes, axis = draw.axes(x), draw.axis(x)
@@ -74,6 +87,12 @@ def test_repeat_and_tile(draw):
     axis = draw.choice([None, draw.axis(x)])
     draw.compare(
         kiln.repeat, lambda x, n, axis: x.repeat_interleave(n, axis), x, draw.size(4), axis=axis, ulps=EXACT
+    )
+    counts = draw.tensor(
+        [draw.choice([1, x.theirs.numel() if axis is None else x.shape[axis]])], torch.int32, 0, 3
+    )
+    draw.compare(
+        kiln.repeat, lambda x, n, axis: x.repeat_interleave(n, axis), x, counts, axis=axis, ulps=EXACT
     )
     draw.compare(kiln.tile, torch.tile, x, [draw.size(3) for _ in range(draw.randint(1, 4))], ulps=EXACT)
 
@@ -129,6 +148,46 @@ def test_tensors_as_subscripts(draw):
         draw.check(x.ours[pick(key, "ours")], x.theirs[pick(key, "theirs")], EXACT)
 
 
+def index_list(draw, shape):
+    """Indices for some axes, one of which may be a mask, and None for the others."""
+    key = [
+        draw.tensor(draw.broadcasting_to([3, 5]), torch.int64, -n, n - 1) if draw.flag() else None
+        for n in shape
+    ]
+    if all(index is None for index in key):
+        axis = draw.randrange(len(shape))
+        return [None] * axis + [draw.tensor(shape[axis : axis + draw.randint(1, 2)], torch.bool)]
+    return key
+
+
+def as_key(indices, side):
+    return tuple(slice(None) if index is None else getattr(index, side) for index in indices)
+
+
+def test_assignment_by_tensors(draw):
+    """The target is a view, whose base must see the write. A value depends only on where it lands."""
+    base = draw.among(ALL_TYPES).tensor(draw.shape(2, 4, smallest=1))
+    ours, theirs = kiln.asarray(base.ours), base.theirs.clone()
+    order, steps = draw.sample(range(base.ndim), base.ndim), [draw.randint(1, 2) for _ in base.shape]
+    part = tuple(slice(None, None, step) for step in steps)
+    our_view, their_view = kiln.permute_dims(ours[part], order), theirs[part].permute(order)
+    source = draw.tensor(list(their_view.shape))
+    for _ in range(3):
+        indices = index_list(draw, source.shape)
+        our_view[as_key(indices, "ours")] = source.ours[as_key(indices, "ours")]
+        their_view[as_key(indices, "theirs")] = source.theirs[as_key(indices, "theirs")]
+        draw.check(ours, theirs, EXACT)
+
+
+def test_index_put(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape(1, 4, smallest=1))
+    indices = index_list(draw, x.shape)
+    selected = torch.ops.aten.index(x.theirs, pick(indices, "theirs"))
+    values = draw.tensor(draw.broadcasting_to(list(selected.shape)))
+    draw.compare(kiln.index_put, torch.ops.aten.index_put, x, indices, values, True)
+    draw.compare(kiln.index_put, torch.ops.aten.index_put, x, indices, draw.tensor([]), ulps=EXACT)
+
+
 def test_take_and_index_add(draw):
     x = draw.among(NUMBERS).tensor(draw.shape(1, smallest=1))
     axis = draw.axis(x)
@@ -148,6 +207,30 @@ def test_take_along_axis_and_scatter_add(draw):
     draw.compare(kiln.scatter_add, torch.scatter_add, x, axis, index, draw.tensor(index.shape))
     corner = draw.indices([draw.randint(min(size, 1), size) for size in index.shape], x.shape[axis])
     draw.compare(kiln.scatter_add, torch.scatter_add, x, axis, corner, draw.tensor(index.shape))
+
+
+def test_scatter(draw):
+    """No index repeats."""
+    x = draw.among(ALL_TYPES).tensor(draw.shape(1, smallest=1))
+    axis = draw.axis(x)
+    order = (
+        torch.rand(x.shape, generator=draw.generator)
+        .argsort(axis)
+        .narrow(axis, 0, draw.randint(0, x.shape[axis]))
+    )
+    index = Pair(kiln.asarray(order, device=draw.backend), order)
+    draw.compare(kiln.scatter, torch.scatter, x, axis, index, draw.tensor(x.shape), ulps=EXACT)
+    draw.compare(kiln.scatter, torch.scatter, x, axis, index, 1, ulps=EXACT)
+
+
+@pytest.mark.filterwarnings("ignore:scatter_reduce")
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "amin", "amax"])
+def test_scatter_reduce(draw, reduce):
+    x = draw.among(NUMBERS if reduce == "mean" else ALL_TYPES).tensor(draw.shape(1, smallest=1))
+    axis = draw.axis(x) % x.ndim
+    index = draw.indices([*x.shape[:axis], draw.size(8), *x.shape[axis + 1 :]], x.shape[axis])
+    arguments = x, axis, index, draw.tensor(index.shape), reduce
+    draw.compare(kiln.scatter_reduce, torch.scatter_reduce, *arguments, include_self=draw.flag())
 
 
 def test_embedding(draw):

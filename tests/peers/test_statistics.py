@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from drawing import ALL_TYPES, EXACT, FLOATS, NUMBERS, SIGNED, to_torch
+from drawing import ALL_TYPES, EXACT, FLOATS, INTEGERS, NUMBERS, SIGNED, to_torch
 
 import kiln
 
@@ -81,6 +81,33 @@ def test_topk(draw):
     values, indices = kiln.topk(x.ours, k, axis, largest)
     draw.check(values, x.theirs.topk(k, axis, largest).values, EXACT)
     draw.check(values, x.theirs.gather(axis, to_torch(indices)), EXACT)
+
+
+def test_searchsorted(draw):
+    rows = draw.among(NUMBERS).shape(0, 2)
+    x = draw.tensor([*rows, draw.size(300)], low=-50, high=50)
+    values = draw.tensor([*rows, draw.size(40)] if rows else draw.shape(), low=-60, high=60)
+    side, expected = draw.choice(["left", "right"]), x.theirs.sort(stable=True).values
+    expected = torch.searchsorted(expected, values.theirs, side=side)
+    draw.check(kiln.searchsorted(kiln.sort(x.ours), values.ours, side=side), expected)
+    draw.check(kiln.searchsorted(x.ours, values.ours, side=side, sorter=kiln.argsort(x.ours)), expected)
+
+
+def test_isin(draw):
+    x, members = (draw.among(INTEGERS).tensor(draw.shape(0, rank), low=-99, high=99) for rank in (4, 1))
+    draw.compare(kiln.isin, torch.isin, x, members, invert=draw.flag())
+
+
+def test_unique(draw):
+    x = draw.among(ALL_TYPES).tensor(draw.shape(), low=-50, high=50)
+    draw.compare(kiln.unique, torch.unique, x, ulps=EXACT)
+    draw.compare(kiln.unique, torch.unique, x, return_inverse=True, return_counts=True, ulps=EXACT)
+    draw.compare(kiln.unique_values, torch.unique, x, ulps=EXACT)
+    draw.compare(kiln.unique_counts, lambda x: x.unique(return_counts=True), x, ulps=EXACT)
+    draw.compare(kiln.unique_inverse, lambda x: x.unique(return_inverse=True), x, ulps=EXACT)
+    values, inverse, counts = x.theirs.unique(return_inverse=True, return_counts=True)
+    firsts = inverse.flatten().argsort(stable=True)[counts.cumsum(0) - counts]
+    draw.compare(kiln.unique_all, lambda _: (values, firsts, inverse, counts), x, ulps=EXACT)
 
 
 @pytest.mark.parametrize("form", ["matrices", "batches", "row", "column", "long"])
