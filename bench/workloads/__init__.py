@@ -63,6 +63,8 @@ def convolutions(*layers: str) -> Workload:
 
 
 LAYERS = "64x56x64x3x1x1", "3x224x64x7x2x1", "256x56x64x1x1x1", "144x56x144x3x1x144"
+DECODING = Workload("BxHxKV_HEADSxKEYSxD", ["1x32x8x4096x128"], ["1x32x8x32768x128", "64x32x8x4096x128"])
+EXPERTS = Workload("ROWSxEXPERTSxNxK", ["1024x8x1024x1024"], ["32768x64x2048x2048"])
 
 # Tensor ops, whose problems are in op_problems.py and attention_problems.py.
 OPS = {
@@ -81,8 +83,12 @@ OPS = {
     "argsort": Workload("ROWSxLENGTH", [f"1x{2**20}", "1024x1024"], [f"1x{2**24}", "16384x1024"], "f32"),
     "cumulative_sum": Workload("ROWSxLENGTH", [f"1x{2**22}"], [f"1x{2**25}"], "f32"),
     "nonzero": Workload("N", [f"{2**22}"], [f"{2**25}"]),
-    "attention_of_one_token": Workload("BxHxKV_HEADSxKEYSxD", ["1x32x8x4096x128"], ["1x32x8x32768x128"]),
+    "attention_of_one_token": DECODING,
+    "attention_over_pages": DECODING,
     "attention_with_padding": Workload("BxHxSxD", ["4x12x512x64"], ["64x12x512x64"]),
+    "attention_gradients": WORKLOADS["attention_backward"],
+    "experts_forward": EXPERTS,
+    "experts_weight_grad": EXPERTS,
 }
 
 

@@ -1,137 +1,187 @@
-/* Attention. Its algorithm is chosen by a rule that ignores the number of keys, rather than by autotuning, so
- * that a growing cache never meets a kernel that has not been compiled. */
+/* Attention's forward pass. Its algorithm is chosen by a rule rather than by autotuning, and decoding's kernels
+ * are untimed, so that a growing cache never waits for the tuner. */
 #include "base/bits.h"
-#include "tensor/op.h"
-
-#include <inttypes.h>
-#include <math.h>
+#include "tensor/ops/attention_problem.h"
+#include "tensor/ops/windows.h"
 
 extern const char attention_text[];
 static OpKernel by_tiles = {.text = attention_text, .name = "attention"};
-static OpKernel by_query = {.text = attention_text, .name = "attention_by_query", .is_untimed = true};
-static OpKernel by_parts = {.text = attention_text, .name = "attention_parts", .is_untimed = true};
-static OpKernel join_parts = {.text = attention_text, .name = "attention_join_parts", .is_untimed = true};
-static OpKernel additive = {.text = attention_text, .name = "additive"};
+static OpKernel decode = {.text = attention_text, .name = "attention_decode", .is_untimed = true};
+static OpKernel join = {.text = attention_text, .name = "attention_join", .is_untimed = true};
 
 enum {
-  FEW_QUERIES = 4,
-  QUERIES_PER_CORE = 2, /* With fewer, the keys of each query are split among PARTS programs. */
-  PARTS = 16,
-  NARROW_HEAD_BYTES = 512,  /* Large tiles fit on a GPU if a key and a value take no more. */
-  WIDEST_HEAD_BYTES = 2048, /* Past this no tile fits, so each query gets a program. */
+  FEW_QUERIES = 16,
+  WIDEST_HEAD_BYTES = 2048, /* Past this no dot fits on chip, so each query gets a program. */
+  DECODED_BYTES = 32 << 10, /* Decoding takes about this much of the keys and values at a time. */
+  MOST_PARTS = 64,          /* This is attention_join's BP. */
+  SHORT_PART = 128,         /* A part of the keys has at least this many, */
+  LONG_PART = 1024,         /* or this many if every core has work without it. */
+  MASK_INLINED = 1 << 3,
 };
 
-typedef struct Attention {
-  kiln_tensor *q, *k, *v, *mask; /* Each has rank 4. */
-  kiln_attention_options options;
-  bool is_masked;
-} Attention;
+/* A part costs about this share of the time of a program that takes all the keys. */
+static const double part_overhead = 0.02;
 
-/* The size of an axis, counted from the end. An axis that x lacks has size 1. */
-static int64_t from_end(const kiln_tensor *x, int axis) {
-  return x->layout.rank + axis >= 0 ? x->layout.shape[x->layout.rank + axis] : 1;
+typedef struct Pages {
+  kiln_tensor *table, *lengths;
+  BoundsCheck check;
+} Pages;
+
+typedef struct Results {
+  kiln_tensor *o, *lse; /* The last axis of `lse` is empty if nobody wants it. */
+} Results;
+
+static void attend_by_tiles(OpCall *op, const Attention *a, Results results) {
+  Visibility seen = attention_visibility(op, a, false, true);
+  op_launch(op,
+            &(OpLaunch){&by_tiles, a->type,
+                        TENSORS(a->q, a->k, a->v, seen.mask, seen.survey, seen.ranges, a->streams, results.o,
+                                results.lse, seen.low, seen.high, kiln_scalar(a->options.scale),
+                                kiln_scalar(a->options.soft_cap), kiln_scalar(a->options.dropout)),
+                        .inlined = MASK_INLINED,
+                        .defines =
+                            DEFINES({"FORM", seen.form}, {"WIDE_HEADS", head_bytes(a) > NARROW_HEAD_BYTES})});
 }
 
-/* Gives the shape of the scores. */
-static bool check_shapes(OpCall *op, const kiln_tensor *q, const kiln_tensor *k, const kiln_tensor *v,
-                         Strided *scores) {
-  int rank = q->layout.rank;
-  int64_t heads = from_end(q, -3), groups = from_end(k, -3);
-  if (rank < 2 || k->layout.rank != rank || v->layout.rank != rank)
-    op_fail(op, "q, k and v must have one rank, of at least 2");
-  else if (from_end(q, -1) != from_end(k, -1))
-    op_fail(op, "q and k must have the same last size");
-  else if (from_end(k, -2) != from_end(v, -2) || groups != from_end(v, -3))
-    op_fail(op, "k and v must have the same heads and length");
-  else if (heads && (!groups || heads % groups))
-    op_fail(op, "%" PRId64 " heads of keys cannot serve %" PRId64 " heads of queries", groups, heads);
-  if (!op_ok(op))
-    return false;
-  *scores = q->layout;
-  scores->shape[rank - 1] = from_end(k, -2);
-  for (int axis = 0; axis < rank - 3; axis++) {
-    int64_t *size = &scores->shape[axis], of_k = k->layout.shape[axis], of_v = v->layout.shape[axis];
-    *size = *size != 1 ? *size : of_k != 1 ? of_k : of_v;
-    if ((of_k != 1 && of_k != *size) || (of_v != 1 && of_v != *size))
-      op_fail(op, "the sizes of axis %d do not broadcast", axis);
+/* Decoding */
+
+/* The number of parts, up to `most`, whose waves of programs end soonest. */
+static int64_t count_parts(const DeviceTraits *device, int64_t programs, int64_t most) {
+  int64_t wave = max64((int64_t)device->cores * device->programs_per_core, device->balanced_programs),
+          best = 1;
+  double shortest = (double)ceil_div(programs, wave) * (1 + part_overhead);
+  for (int64_t parts = 2; parts <= min64(most, MOST_PARTS); parts++) {
+    double time = (double)ceil_div(programs * parts, wave) * (1 / (double)parts + part_overhead);
+    if (time < shortest) {
+      shortest = time;
+      best = parts;
+    }
   }
-  return op_ok(op);
+  return best;
 }
 
-/* Broadcasts x's leading axes to the scores', and merges them into one. */
-static kiln_tensor *with_one_batch_axis(kiln_tensor *x, Strided scores) {
-  int64_t batch = 1;
-  for (int axis = 0; axis < scores.rank; axis++)
-    if (axis < scores.rank - 3)
-      batch *= scores.shape[axis];
-    else
-      scores.shape[axis] = from_end(x, axis - scores.rank);
-  return kiln_reshape(kiln_broadcast_to(x, scores.shape, scores.rank),
-                      KILN_SHAPE(batch, from_end(x, -3), from_end(x, -2), from_end(x, -1)));
-}
+static void attend_in_decoding(OpCall *op, const Attention *a, const Pages *pages, Results results) {
+  int64_t groups = from_end(a->k, -3), sharing_rows = a->heads / groups * a->queries, bytes = head_bytes(a);
+  int64_t most_rows = bytes > WIDEST_HEAD_BYTES ? 1 : bytes > NARROW_HEAD_BYTES ? 16 : 64;
+  int64_t rows = min64(INT64_C(1) << ceil_log2(sharing_rows), most_rows);
+  int64_t step = INT64_C(1) << ceil_log2(min64(max64(DECODED_BYTES / bytes, rows > 1 ? 16 : 1), 128));
 
-static kiln_tensor *additive_mask(OpCall *op, kiln_tensor *mask, const Strided *scores) {
-  Strided broadcast;
-  if (!mask)
-    mask = op_constant(op, (kiln_number){.type = KILN_F32}, KILN_F32);
-  else if (!layout_broadcast(&mask->layout, scores->shape, scores->rank, &broadcast))
-    return op_fail(op, "the mask must broadcast to %s", shape_text(scores->shape, scores->rank).text);
-  else if (!is_float(mask->type))
-    mask = op_pointwise(op, &additive, KILN_F32, TENSORS(op_mask(op, mask)));
-  return kiln_broadcast_to(op_cast(op, mask, mask->type), scores->shape, scores->rank);
-}
+  /* Few programs always take the kernels of a split, so that a growing cache needs no new ones. */
+  int64_t programs = a->batch * groups * ceil_div(sharing_rows, rows);
+  bool are_few = programs < 2 * (int64_t)op->device->cores;
+  int64_t read = a->options.window_before ? min64(a->keys, a->options.window_before) : a->keys;
+  int64_t parts = count_parts(op->device, programs, read / (are_few ? SHORT_PART : LONG_PART));
+  bool splits = are_few || parts > 1;
 
-static void launch(OpCall *op, const Attention *a, OpKernel *kernel, kiln_tensor *result,
-                   bool has_wide_heads) {
-  OpDefine defines[] = {
-      {"CAUSAL", a->options.causal}, {"MASKED", a->is_masked}, {"WIDE_HEADS", has_wide_heads}};
-  op_launch(op, &(OpLaunch){kernel, a->q->type,
-                            TENSORS(a->q, a->k, a->v, a->mask, result, kiln_scalar(a->options.scale)),
-                            .inlined = 1 << 3, .defines = {defines, has_wide_heads ? 3 : 2}});
-}
-
-static void attend(OpCall *op, const Attention *a, kiln_tensor *o) {
-  const int64_t *shape = o->layout.shape;
-  int64_t head_bytes = (from_end(a->k, -1) + from_end(a->v, -1)) * bytes_of(o->type);
-  if (shape[2] > FEW_QUERIES && head_bytes <= WIDEST_HEAD_BYTES) {
-    launch(op, a, &by_tiles, o, head_bytes > NARROW_HEAD_BYTES);
-  } else if (shape[0] * shape[1] * shape[2] >= (int64_t)QUERIES_PER_CORE * op->device->cores) {
-    launch(op, a, &by_query, o, false);
+  kiln_type wide = accumulator_type(a->type);
+  kiln_tensor *o, *stats;
+  if (splits) {
+    o = op_empty(op, KILN_SHAPE(a->batch, a->heads, a->queries, parts, from_end(a->v, -1)), wide);
+    stats = op_empty(op, KILN_SHAPE(a->batch, a->heads, a->queries, parts, 2), wide);
   } else {
-    kiln_tensor *parts = op_empty(op, KILN_SHAPE(shape[0], shape[1], shape[2], PARTS, shape[3] + 2),
-                                  accumulator_type(o->type));
-    launch(op, a, &by_parts, parts, false);
-    op_launch(op, &(OpLaunch){&join_parts, o->type, .args = TENSORS(parts, o)});
+    o = kiln_expand_dims(results.o, 3);
+    stats = kiln_reshape(results.lse, KILN_SHAPE(a->batch, a->heads, from_end(results.lse, -1), 1, 1));
   }
+  Visibility seen = attention_visibility(op, a, false, false);
+  op_launch(op,
+            &(OpLaunch){&decode, a->type,
+                        TENSORS(a->q, a->k, a->v, seen.mask, seen.ranges, a->streams, pages->table,
+                                pages->lengths, o, stats, seen.low, seen.high, kiln_scalar(a->options.scale),
+                                kiln_scalar(a->options.soft_cap), kiln_scalar(a->options.dropout)),
+                        .inlined = MASK_INLINED,
+                        .defines = DEFINES({"FORM", seen.form}, {"ROWS", rows}, {"BS", step},
+                                           {"PAGE", a->is_paged ? from_end(a->k, -2) : 0}, {"SPLITS", splits},
+                                           {"CHECKS", pages->check.op != NULL}),
+                        .check = &pages->check});
+  if (splits)
+    op_launch(op, &(OpLaunch){&join, a->type, TENSORS(o, stats, results.o, results.lse),
+                              .defines = DEFINES({"FORM", seen.form & FORM_BIAS})});
+}
+
+/* The ops */
+
+/* `pages` is NULL for a dense cache. The results have the shapes that the caller sees. */
+static Results attend(OpCall *op, const Attention *a, const Pages *pages, bool wants_lse) {
+  /* A query's heads lie side by side in memory, so that joining them is a view. */
+  int64_t width = from_end(a->v, -1);
+  Results results = {
+      kiln_transpose(op_empty(op, KILN_SHAPE(a->batch, a->queries, a->heads, width), a->type), 1, 2),
+      op_empty(op, KILN_SHAPE(a->batch, a->heads, wants_lse ? a->queries : 0), accumulator_type(a->type))};
+  if (op_ok(op) && size_of(results.o) + size_of(results.lse) > 0) {
+    if (pages)
+      attend_in_decoding(op, a, pages, results);
+    else if (a->queries > FEW_QUERIES && head_bytes(a) <= WIDEST_HEAD_BYTES)
+      attend_by_tiles(op, a, results);
+    else
+      attend_in_decoding(op, a,
+                         &(Pages){.table = unused_operand(a, KILN_SHAPE(a->batch, 1)),
+                                  .lengths = unused_operand(a, KILN_SHAPE(a->batch))},
+                         results);
+  }
+  Strided shape = a->scores;
+  shape.shape[shape.rank - 1] = width;
+  return (Results){kiln_reshape(results.o, shape.shape, shape.rank),
+                   wants_lse ? kiln_reshape(results.lse, shape.shape, shape.rank - 1) : NULL};
 }
 
 kiln_tensor *kiln_attention(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln_tensor *mask,
                             const kiln_attention_options *options) {
   OpCall op;
-  Attention a = {.is_masked = mask != NULL};
-  Strided scores;
-  kiln_type type;
-  if (!op_begin(&op, "attention", TENSORS(q, k, v), TENSORS(mask)) ||
-      (options &&
-       !op_check(&op, copy_sized(options, "kiln_attention_options", &a.options, sizeof a.options))) ||
-      !op_kind(&op, q, KIND_FLOAT, "q") || !op_kind(&op, k, KIND_FLOAT, "k") ||
-      !op_kind(&op, v, KIND_FLOAT, "v") || !op_common_type(&op, TENSORS(q, k, v), &type) ||
-      !check_shapes(&op, q, k, v, &scores))
+  Attention a;
+  if (!attention_begin(&op, "attention", TENSORS(q, k, v), TENSORS(mask), options, &a) ||
+      !attention_prepare(&op, &a, q, k, v, mask, NULL))
     return op_end(&op, NULL);
-  if (a.options.scale == 0)
-    a.options.scale = 1 / sqrt((double)max64(from_end(q, -1), 1));
-  a.mask = with_one_batch_axis(additive_mask(&op, mask, &scores), scores);
-  a.q = with_one_batch_axis(op_cast(&op, q, type), scores);
-  a.k = with_one_batch_axis(op_cast(&op, k, type), scores);
-  a.v = with_one_batch_axis(op_cast(&op, v, type), scores);
+  return op_end(&op, attend(&op, &a, NULL, false).o);
+}
 
-  /* A query's heads lie side by side in memory, so that joining them is a view. */
-  int64_t width = from_end(v, -1);
-  kiln_tensor *o =
-      op_empty(&op, KILN_SHAPE(from_end(a.q, -4), from_end(q, -2), from_end(q, -3), width), type);
-  o = kiln_transpose(o, 1, 2);
-  if (op_ok(&op) && size_of(o))
-    attend(&op, &a, o);
-  scores.shape[scores.rank - 1] = width;
-  return op_end(&op, kiln_reshape(o, scores.shape, scores.rank));
+kiln_status kiln_attention_with_lse(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln_tensor *mask,
+                                    const kiln_attention_options *options, kiln_tensor **output,
+                                    kiln_tensor **lse) {
+  OpCall op;
+  Attention a;
+  Results results = {0};
+  if (attention_begin(&op, "attention_with_lse", TENSORS(q, k, v), TENSORS(mask), options, &a) &&
+      attention_prepare(&op, &a, q, k, v, mask, NULL))
+    results = attend(&op, &a, NULL, lse != NULL);
+  return op_end_wanted(&op, (kiln_tensor *[]){results.o, results.lse}, (kiln_tensor * *[]){output, lse}, 2);
+}
+
+static bool check_paging(OpCall *op, const Attention *a, const kiln_tensor *q, const kiln_tensor *k,
+                         const kiln_tensor *v, const Pages *pages) {
+  if (!op_kind(op, pages->table, KIND_INTEGER, "the page table") ||
+      !op_kind(op, pages->lengths, KIND_INTEGER, "the lengths"))
+    return false;
+  if (q->layout.rank != 4 || k->layout.rank != 4 || v->layout.rank != 4)
+    op_fail(op, "q, k and v must have rank 4");
+  else if (k->layout.shape[0] != v->layout.shape[0])
+    op_fail(op, "k and v must have the same number of pages");
+  else if (pages->table->layout.rank != 2 || pages->table->layout.shape[0] != q->layout.shape[0])
+    op_fail(op, "the page table must have a row for each sequence");
+  else if (pages->lengths->layout.rank != 1 || size_of(pages->lengths) != q->layout.shape[0])
+    op_fail(op, "there must be a length for each sequence");
+  else if (a->options.query_offsets || a->options.aligns_starts)
+    op_fail(op, "the options may have neither offsets nor aligns_starts");
+  return op_ok(op);
+}
+
+/* Only the kernel knows which entries are in use, so the host must not judge the table by its range. A product
+ * with 1 has no known range, and is never computed. */
+static BoundsCheck check_pages_in_use(OpCall *op, kiln_tensor *table, int64_t count) {
+  if (table->allows_out_of_range || count == 0)
+    return (BoundsCheck){0};
+  return op_check_bounds(op, kiln_multiply(table, kiln_scalar_int(1)), 0, count);
+}
+
+kiln_tensor *kiln_paged_attention(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln_tensor *pages,
+                                  kiln_tensor *lengths, kiln_tensor *mask,
+                                  const kiln_attention_options *options) {
+  OpCall op;
+  Attention a;
+  Pages paging = {.table = pages, .lengths = lengths};
+  if (!attention_begin(&op, "paged_attention", TENSORS(q, k, v, pages, lengths), TENSORS(mask), options,
+                       &a) ||
+      !check_paging(&op, &a, q, k, v, &paging) || !attention_prepare(&op, &a, q, k, v, mask, pages))
+    return op_end(&op, NULL);
+  paging.check = check_pages_in_use(&op, pages, k->layout.shape[0]);
+  return op_end(&op, attend(&op, &a, &paging, false).o);
 }

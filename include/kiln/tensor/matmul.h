@@ -13,6 +13,17 @@ extern "C" {
  * which the result has. f16 and bf16 accumulate in f32, and integers wrap. */
 kiln_tensor *kiln_matmul(kiln_tensor *a, kiln_tensor *b);
 
+/* A matmul of floats for each of G groups, such as a mixture's experts, as PyTorch's `_grouped_mm` has it. The
+ * G integers of `offsets` cut one axis: group g runs from offsets[g - 1], or from 0, to before offsets[g].
+ *
+ *   a[M, K]     b[G, K, N]   gives [M, N]      Group g's rows of a are multiplied by b[g].
+ *   a[G, M, K]  b[K, N]      gives [M, N]      a[g] is multiplied by group g's columns of b.
+ *   a[M, K]     b[K, N]      gives [G, M, N]   The groups lie along K, as for the weights' gradient.
+ *
+ * Rows or columns past the last group give zeros. The host never reads the offsets, so any that are negative,
+ * decrease or pass their axis's length are KILN_ERROR_ASSERTION when the op runs. */
+kiln_tensor *kiln_grouped_matmul(kiln_tensor *a, kiln_tensor *b, kiln_tensor *offsets);
+
 #ifdef __cplusplus
 }
 #endif
