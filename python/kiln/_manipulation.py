@@ -14,9 +14,9 @@ from ._kiln import ops, tuple_ops
 from ._tensor import Integers, Operand, Tensor, checked_tensor, listed
 
 __all__ = [
-    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "contiguous", "expand_dims", "flip",
-    "matrix_transpose", "moveaxis", "pad", "permute_dims", "repeat", "reshape", "roll", "split", "squeeze",
-    "stack", "tile", "transpose", "unstack",
+    "as_strided", "as_strided_scatter", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat",
+    "contiguous", "expand_dims", "flip", "matrix_transpose", "moveaxis", "pad", "permute_dims", "repeat",
+    "reshape", "roll", "split", "squeeze", "stack", "tile", "transpose", "unstack",
 ]  # fmt: skip
 
 
@@ -91,6 +91,25 @@ def expand_dims(x: Tensor, /, axis: Integers = 0) -> Tensor:
 def contiguous(x: Tensor, /) -> Tensor:
     """A view if x is dense and row-major in memory, and else a copy that is."""
     return ops.contiguous(x)
+
+
+def _check_layout(op: str, size: Integers, stride: Integers) -> tuple[list[int], list[int]]:
+    sizes, strides = listed(size), listed(stride)
+    if len(sizes) != len(strides):
+        raise ArgumentError(f"{op}: the size {size} and the stride {stride} differ in length")
+    return sizes, strides
+
+
+def as_strided(x: Tensor, /, size: Integers, stride: Integers, storage_offset: int = 0) -> Tensor:
+    """Any view of x. The strides and the offset count x's own elements, in row-major order."""
+    return ops.as_strided(x, *_check_layout("as_strided", size, stride), storage_offset)
+
+
+def as_strided_scatter(
+    x: Tensor, /, src: Operand, size: Integers, stride: Integers, storage_offset: int = 0
+) -> Tensor:
+    """x, with `src` where that view lies, which must reach no element twice."""
+    return ops.as_strided_scatter(x, *_check_layout("as_strided_scatter", size, stride), storage_offset, src)
 
 
 def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:

@@ -259,7 +259,13 @@ class Tensor(_kiln.TensorBase):
         return capsule
 
 
-def evaluate(*tensors: Tensor) -> None:
-    """Launches what these tensors of one backend still need, sharing work, and does not wait."""
-    if tensors:
+def evaluate(*tensors: Tensor, out: object = None) -> None:
+    """Launches what these tensors of one backend still need, sharing work, and does not wait.
+
+    `out` is a DLPack array, or a list or tuple with one for each tensor, of its type, shape and device. The
+    elements are then written there, by the launch that computes them if the tensor is pending.
+    """
+    if out is not None:
+        _kiln.evaluate_into(tensors, tuple(out) if isinstance(out, list | tuple) else (out,))
+    elif tensors:
         tuple_ops.evaluate(tensors)

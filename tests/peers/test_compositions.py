@@ -80,6 +80,15 @@ def test_rearranging(draw):
     draw.compare(lambda x: kiln.unstack(x, axis=axis), lambda x: x.unbind(axis), x, ulps=EXACT)
 
 
+def test_as_strided(draw):
+    x = draw.among(ALL_TYPES).tensor([6, 5, 40])
+    size, offset = [draw.size(5), draw.size(20)], draw.randint(0, 99)
+    any_strides, apart = [draw.randint(0, 30) for _ in size], draw.choice([[200, 3], [1, 7]])
+    draw.compare(kiln.as_strided, torch.as_strided, x, size, any_strides, offset, ulps=EXACT)
+    src = draw.tensor(size)
+    draw.compare(kiln.as_strided_scatter, torch.as_strided_scatter, x, src, size, apart, offset, ulps=EXACT)
+
+
 def test_broadcasting(draw):
     shape = draw.among(NUMBERS).shape()
     tensors = [draw.tensor(draw.broadcasting_to(shape)) for _ in range(3)]

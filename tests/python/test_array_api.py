@@ -122,6 +122,8 @@ def test_compositions_stay_lazy_and_fuse(backend):
         ("kiln.expand_dims(x, ())", True),
         ("kiln.moveaxis(x, 0, 1)", True),
         ("kiln.unstack(x)[0]", True),
+        ("kiln.as_strided(x, (2, 2), (5, 1))", True),
+        ("kiln.as_strided_scatter(x, 1, 2, 5)", False),
         ("kiln.roll(x, 0)", False),
         ("kiln.roll(x, 2, axis=0)", False),
         ("kiln.diff(x, n=0)", False),
@@ -195,6 +197,9 @@ def test_asarray_takes_buffers(on):
         ("kiln.moveaxis(x, 0, (1, 2))", kiln.ArgumentError, "moveaxis: .*differ in number"),
         ("kiln.matrix_transpose(x[0, 0])", kiln.ArgumentError, "matrix_transpose: .*two axes"),
         ("kiln.roll(x, (1, 2), axis=0)", kiln.ArgumentError, "roll: .*differ in number"),
+        ("kiln.as_strided(x, (2, 2), (1,))", kiln.ArgumentError, "as_strided: .*differ in length"),
+        ("kiln.as_strided(x, 9, 3)", kiln.ArgumentError, "as_strided"),
+        ("kiln.evaluate(x, x, out=GRID)", kiln.ArgumentError, "evaluate: .*one array for each tensor"),
         ("kiln.unstack(x, axis=3)", kiln.ArgumentError, "unstack: axis 3"),
         (
             "kiln.broadcast_shapes((2, 3), (2,))",
