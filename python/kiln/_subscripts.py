@@ -74,6 +74,9 @@ def _view(x: "Tensor", key: Key) -> "tuple[Tensor, _IndexList]":
         if item is None:
             x = ops.expand_dims(x, axis)
         elif is_mask(item):
+            for n, size in enumerate(item.shape):
+                if size == 0:  # The array API lets such an axis of a mask fit any.
+                    x = ops.slice(x, axis + n, 0, 0, 1)
             if item.shape != x.shape[axis : axis + item.ndim]:
                 raise IndexError(f"a mask of shape {item.shape} does not fit {x.shape} from axis {axis} on")
             index = item
