@@ -71,4 +71,4 @@ def operand(
         if size is not None and not fills:
             for index in extremes:
                 check(op, index, size, wraps=wraps)
-    return ops.allow_out_of_range(indices) if fills else indices
+    return ops.allow_out_of_range(indices) if fills and not is_mask(indices) else indices

@@ -13,24 +13,35 @@ static OpKernel sort_by_network = {.text = sort_text, .name = "sort_by_network",
 static OpKernel sort_by_counting = {.text = sort_text, .name = "sort_by_counting", .is_untimed = true};
 static OpKernel group_minima = {.text = sort_text, .name = "group_minima", .is_untimed = true};
 static OpKernel gather_groups = {.text = sort_text, .name = "gather_groups", .is_untimed = true};
-static OpKernel count_by_network = {.text = radix_text, .name = "count_by_network", .is_untimed = true};
-static OpKernel move_ranked = {.text = radix_text, .name = "move_ranked", .is_untimed = true};
-static OpKernel count_serially = {.text = radix_text, .name = "count_serially", .is_untimed = true};
-static OpKernel move_serially = {.text = radix_text, .name = "move_serially", .is_untimed = true};
+static OpKernel rank_by_network = {.text = radix_text, .name = "rank_by_network", .is_untimed = true};
+static OpKernel move_sorted = {.text = radix_text, .name = "move_sorted", .is_untimed = true};
+static OpKernel rank_by_counting = {.text = radix_text, .name = "rank_by_counting", .is_untimed = true};
+static OpKernel move_counted = {.text = radix_text, .name = "move_counted", .is_untimed = true};
 
 enum {
-  SHORTEST_ROW = 16,      /* Shorter rows are padded to this. */
-  LONGEST_COUNTED = 128,  /* At about this length, comparing all pairs costs a CPU as much as a radix sort. */
-  LONGEST_NETWORK = 4096, /* Longer rows of 64-bit elements would not fit every GPU's shared memory. */
-  COUNTED_TILE = 64,
-  NETWORK_TILE = 1024,
+  SHORTEST_ROW = 16, /* Shorter rows are padded to this. */
   DIGIT_BITS = 8,
-  RANKED_TILE = 2048,
-  SERIAL_TILE = 1 << 14,
   LONGEST_UNPRUNED = 256, /* Top-k drops groups only from longer rows. */
   GROUP = 32,
   LEAST_SAVING = 4, /* It drops them if that makes the rows this many times shorter. */
 };
+
+typedef struct SortKernels {
+  OpKernel *whole_rows, *rank, *move;
+  int64_t longest_whole_row;
+  int64_t least_tile; /* A program takes as many whole rows as fill this. */
+  int64_t radix_tile;
+} SortKernels;
+
+/* Past its longest row, comparing all pairs costs a CPU more than a radix sort does, and a row of 64-bit elements
+ * would not fit every GPU's shared memory. */
+static const SortKernels *kernels_for(const DeviceTraits *device) {
+  static const SortKernels counting = {&sort_by_counting,        &rank_by_counting, &move_counted,
+                                       .longest_whole_row = 128, .least_tile = 64,  .radix_tile = 16384};
+  static const SortKernels networks = {&sort_by_network,          &rank_by_network,   &move_sorted,
+                                       .longest_whole_row = 4096, .least_tile = 1024, .radix_tile = 2048};
+  return device->has_fast_scalars ? &counting : &networks;
+}
 
 /* What sort_keys.kiln needs to know of the elements. */
 typedef struct KeyFormat {
@@ -52,50 +63,37 @@ static Sorted new_results(OpCall *op, const kiln_tensor *rows, const SortRequest
 }
 
 static Sorted sort_in_tiles(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
-  bool counts = op->device->has_fast_scalars;
+  const SortKernels *kernels = kernels_for(op->device);
   int64_t length = INT64_C(1) << ceil_log2(max64(rows->layout.shape[1], SHORTEST_ROW));
   KeyFormat key = key_format(rows, request);
   Sorted sorted = new_results(op, rows, request);
-  op_launch(
-      op, &(OpLaunch){counts ? &sort_by_counting : &sort_by_network, rows->type,
-                      TENSORS(rows, sorted.values, sorted.order, key.flip),
-                      .defines = DEFINES(key.kind, key.bits, {"L", length},
-                                         {"ROWS", ceil_div(counts ? COUNTED_TILE : NETWORK_TILE, length)})});
+  op_launch(op,
+            &(OpLaunch){kernels->whole_rows, rows->type, TENSORS(rows, sorted.values, sorted.order, key.flip),
+                        .defines = DEFINES(key.kind, key.bits, {"L", length},
+                                           {"ROWS", ceil_div(kernels->least_tile, length)})});
   return sorted;
 }
 
 /* Sorts by the digit from bit `shift` on, as radix.kiln describes. */
 static Sorted radix_pass(OpCall *op, Sorted from, int shift, const SortRequest *request) {
-  kiln_tensor *x = from.values, *first_bit = kiln_scalar_int(shift);
-  bool is_serial = op->device->has_fast_scalars;
-  int64_t rows = x->layout.shape[0], length = is_serial ? SERIAL_TILE : RANKED_TILE;
-  int64_t tiles = ceil_div(x->layout.shape[1], length);
-  const int64_t table[] = {rows, tiles, 1 << DIGIT_BITS};
-  kiln_type count_type = position_type((tiles + 1) * length);
+  const SortKernels *kernels = kernels_for(op->device);
+  kiln_tensor *x = from.values;
+  int64_t rows = x->layout.shape[0], size = x->layout.shape[1], tiles = ceil_div(size, kernels->radix_tile);
+  kiln_type count_type = position_type((tiles + 1) * kernels->radix_tile);
   KeyFormat key = key_format(x, request);
-  OpDefine width = {"WIDTH", DIGIT_BITS}, tile = {"TILE", length};
+  OpDefine tile = {"TILE", kernels->radix_tile};
 
-  kiln_tensor *below = op_empty(op, table, 3, count_type);
-  kiln_tensor *scratch = is_serial ? op_empty(op, table, 3, count_type)
-                                   : op_empty(op, KILN_SHAPE(rows, tiles, length), KILN_I32);
-  op_launch(op, &(OpLaunch){is_serial ? &count_serially : &count_by_network, x->type,
-                            is_serial ? TENSORS(x, below, first_bit, key.flip)
-                                      : TENSORS(x, scratch, below, first_bit, key.flip),
-                            .defines = DEFINES(key.kind, key.bits, width, tile)});
+  kiln_tensor *ranked = op_empty(op, KILN_SHAPE(rows, tiles, min64(size, tile.value)), KILN_I32);
+  kiln_tensor *below = op_empty(op, KILN_SHAPE(rows, tiles, 1 << DIGIT_BITS), count_type);
+  op_launch(op,
+            &(OpLaunch){kernels->rank, x->type, TENSORS(x, ranked, below, kiln_scalar_int(shift), key.flip),
+                        .defines = DEFINES(key.kind, key.bits, tile)});
   kiln_tensor *sums = tiles > 1 ? op_cast(op, kiln_cumulative_sum(below, 1), count_type) : below;
-
   Sorted to = new_results(op, x, request);
-  OpDefine moves_values = {"MOVES_VALUES", request->wants_values}, is_first = {"IS_FIRST", shift == 0},
-           moves_origins = {"MOVES_ORIGINS", request->order_type != KILN_NO_TYPE};
-  if (is_serial)
-    op_launch(op, &(OpLaunch){&move_serially, x->type,
-                              TENSORS(x, from.order, scratch, sums, to.values, to.order, first_bit, key.flip),
-                              .defines = DEFINES(key.kind, key.bits, width, tile, moves_values, moves_origins,
-                                                 is_first)});
-  else
-    op_launch(op,
-              &(OpLaunch){&move_ranked, x->type, TENSORS(x, from.order, scratch, sums, to.values, to.order),
-                          .defines = DEFINES(width, tile, moves_values, moves_origins, is_first)});
+  op_launch(op, &(OpLaunch){kernels->move, x->type, TENSORS(x, from.order, ranked, sums, to.values, to.order),
+                            .defines = DEFINES(tile, {"MOVES_VALUES", request->wants_values},
+                                               {"MOVES_ORIGINS", request->order_type != KILN_NO_TYPE},
+                                               {"IS_FIRST", shift == 0})});
   return to;
 }
 
@@ -110,7 +108,7 @@ static Sorted sort_by_radix(OpCall *op, kiln_tensor *rows, const SortRequest *re
 }
 
 static Sorted sort_all(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
-  bool is_short = rows->layout.shape[1] <= (op->device->has_fast_scalars ? LONGEST_COUNTED : LONGEST_NETWORK);
+  bool is_short = rows->layout.shape[1] <= kernels_for(op->device)->longest_whole_row;
   return is_short ? sort_in_tiles(op, rows, request) : sort_by_radix(op, rows, request);
 }
 
