@@ -17,6 +17,7 @@
 #define BINARY(name) OP(name, "tt", T(0), T(1))
 #define TERNARY(name) OP(name, "ttt", T(0), T(1), T(2))
 #define REDUCTION(name) OP(name, "tab", T(0), AXES(1), FLAG(2))
+#define IF_FLAG(flag, n) FLAG(flag) ? RESULT(n) : NULL
 #define SPATIAL(n) {arg[n].integers[0], arg[n].integers[1], arg[n].integers[2]}
 
 #include "ops/activations.h"

@@ -86,7 +86,7 @@ class RMSNormGradients(NamedTuple):
     weight: Tensor | None
 
 
-def _flags(name: str, output_mask: Sequence[bool], count: int) -> Sequence[bool]:
+def checked_mask(name: str, output_mask: Sequence[bool], count: int) -> Sequence[bool]:
     if len(output_mask) != count:
         raise ArgumentError(f"{name}: output_mask needs {count} values, not {output_mask}")
     return output_mask
@@ -123,7 +123,7 @@ def layer_norm_backward(
     weight: Tensor | None = None, *, output_mask: Sequence[bool] = (True, True, True),
 ) -> NormGradients:  # fmt: skip
     axis = _first_axis("layer_norm_backward", x, normalized_shape)
-    flags = _flags("layer_norm_backward", output_mask, 3)
+    flags = checked_mask("layer_norm_backward", output_mask, 3)
     return NormGradients(*tuple_ops.layer_norm_backward(grad, x, mean, rstd, weight, axis, *flags))
 
 
@@ -153,7 +153,7 @@ def rms_norm_backward(
     output_mask: Sequence[bool] = (True, True),
 ) -> RMSNormGradients:  # fmt: skip
     axis = _first_axis("rms_norm_backward", x, normalized_shape)
-    flags = _flags("rms_norm_backward", output_mask, 2)
+    flags = checked_mask("rms_norm_backward", output_mask, 2)
     return RMSNormGradients(*tuple_ops.rms_norm_backward(grad, x, rstd, weight, axis, *flags))
 
 
@@ -196,7 +196,7 @@ def batch_norm_backward(
     training: bool, output_mask: Sequence[bool] = (True, True, True),
 ) -> NormGradients:  # fmt: skip
     """`training` is the forward op's."""
-    flags = _flags("batch_norm_backward", output_mask, 3)
+    flags = checked_mask("batch_norm_backward", output_mask, 3)
     return NormGradients(*tuple_ops.batch_norm_backward(grad, x, mean, rstd, weight, training, *flags))
 
 
@@ -223,5 +223,5 @@ def group_norm_backward(
     grad: Tensor, x: Tensor, /, mean: Tensor, rstd: Tensor, weight: Tensor | None = None, *,
     output_mask: Sequence[bool] = (True, True, True),
 ) -> NormGradients:  # fmt: skip
-    flags = _flags("group_norm_backward", output_mask, 3)
+    flags = checked_mask("group_norm_backward", output_mask, 3)
     return NormGradients(*tuple_ops.group_norm_backward(grad, x, mean, rstd, weight, *flags))

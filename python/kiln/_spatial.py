@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast, overload
 
 from ._errors import ArgumentError, choice
 from ._kiln import ops, tuple_ops
+from ._normalization import checked_mask
 from ._tensor import Integers, Tensor, listed
 
 __all__ = [
@@ -18,8 +19,9 @@ __all__ = [
     "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d", "adaptive_max_pool_backward",
     "avg_pool1d", "avg_pool2d", "avg_pool3d", "avg_pool_backward", "conv1d", "conv2d", "conv3d",
     "conv_backward_bias", "conv_backward_input", "conv_backward_weight", "conv_transpose1d",
-    "conv_transpose2d", "conv_transpose3d", "deform_conv2d", "deform_conv2d_backward", "interpolate",
-    "interpolate_backward", "max_pool1d", "max_pool2d", "max_pool3d", "max_pool_backward", "unfold",
+    "conv_transpose2d", "conv_transpose3d", "deform_conv2d", "deform_conv2d_backward", "grid_sample",
+    "grid_sample_backward", "interpolate", "interpolate_backward", "max_pool1d", "max_pool2d", "max_pool3d",
+    "max_pool_backward", "unfold",
 ]  # fmt: skip
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -306,3 +308,39 @@ def interpolate_backward(
     return ops.interpolate_backward(
         grad, x, choice("interpolate_backward: mode", mode, _MODES), align_corners
     )
+
+
+_GridMode = Literal["bilinear", "nearest", "bicubic"]
+_GridPadding = Literal["zeros", "border", "reflection"]
+
+
+def _grid_options(op: str, mode: _GridMode, padding_mode: _GridPadding) -> tuple[int, int]:
+    return (
+        choice(f"{op}: mode", mode, {"bilinear": 1, "nearest": 0, "bicubic": 2}),
+        choice(f"{op}: padding_mode", padding_mode, {"zeros": 0, "border": 1, "reflection": 2}),
+    )
+
+
+def grid_sample(
+    x: Tensor, grid: Tensor, /, mode: _GridMode = "bilinear", padding_mode: _GridPadding = "zeros",
+    align_corners: bool | None = False,
+) -> Tensor:  # fmt: skip
+    """Samples 2 or 3 spatial axes at points whose coordinates run from -1 to 1, the width's first."""
+    return ops.grid_sample(x, grid, *_grid_options("grid_sample", mode, padding_mode), align_corners)
+
+
+class GridGradients(NamedTuple):
+    """One that `output_mask` leaves out is None."""
+
+    x: Tensor | None
+    grid: Tensor | None
+
+
+def grid_sample_backward(
+    grad: Tensor, x: Tensor, grid: Tensor, /, mode: _GridMode = "bilinear",
+    padding_mode: _GridPadding = "zeros", align_corners: bool | None = False, *,
+    output_mask: Sequence[bool] = (True, True),
+) -> GridGradients:  # fmt: skip
+    options = _grid_options("grid_sample_backward", mode, padding_mode)
+    flags = checked_mask("grid_sample_backward", output_mask, 2)
+    return GridGradients(*tuple_ops.grid_sample_backward(grad, x, grid, *options, align_corners, *flags))

@@ -1,7 +1,5 @@
 /* Rows of python/ops.h. */
 // clang-format off
-#define IF_FLAG(flag, n) FLAG(flag) ? RESULT(n) : NULL
-
 OP(softmax, "ti", T(0), INT(1))
 OP(log_softmax, "ti", T(0), INT(1))
 OP(softmax_backward, "tti", T(0), T(1), INT(2))

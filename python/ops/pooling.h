@@ -15,3 +15,8 @@ OP(adaptive_avg_pool, "ts", T(0), SIZES(1))
 BINARY(adaptive_avg_pool_backward)
 OP(interpolate, "tsib", T(0), SIZES(1), INT(2), FLAG(3))
 OP(interpolate_backward, "ttib", T(0), T(1), INT(2), FLAG(3))
+
+#define GRID(n) OPTIONS(kiln_grid_options, .mode = INT(n), .padding = INT((n) + 1), .align_corners = FLAG((n) + 2))
+
+OP(grid_sample, "ttiib", T(0), T(1), GRID(2))
+OP_WITH_OUTPUTS(grid_sample_backward, "tttiibbb", 2, T(0), T(1), T(2), GRID(3), IF_FLAG(6, 0), IF_FLAG(7, 1))

@@ -1,16 +1,21 @@
 /* Pools and their gradients, and unfold. */
 #include "tensor/ops/along.h"
-#include "tensor/ops/windows.h"
+#include "tensor/ops/separable.h"
+#include "tensor/ops/strips.h"
 
 extern const char pool_text[], unfold_text[];
-static OpKernel max_pool = {.text = pool_text, .name = "max_pool", .is_untimed = true},
+static OpKernel pool_kernel = {.text = pool_text, .name = "pool", .is_untimed = true},
                 max_pool_indices = {.text = pool_text, .name = "max_pool_indices", .is_untimed = true},
                 max_pool_backward = {.text = pool_text, .name = "max_pool_backward", .is_untimed = true},
-                avg_pool = {.text = pool_text, .name = "avg_pool", .is_untimed = true},
-                avg_pool_backward = {.text = pool_text, .name = "avg_pool_backward", .is_untimed = true},
+                narrow_index = {.text = pool_text, .name = "narrow_index"},
                 unfold = {.text = unfold_text, .name = "unfold", .is_untimed = true};
 
-typedef enum NodeUse { MAXIMUM, MEAN, UNFOLD } NodeUse;
+enum {
+  MOST_TAPS_IN_PHASES = 16, /* They are unrolled. */
+  ROWS_IN_STRIP = 4,
+};
+
+typedef enum WindowUse { MAXIMUM, MEAN, UNFOLD } WindowUse;
 
 typedef struct Pooling {
   Windows windows; /* Adaptive windows have no taps. */
@@ -20,7 +25,7 @@ typedef struct Pooling {
 
 /* Checks */
 
-static bool check_pool_axis(OpCall *op, const kiln_tensor *x, int axis, WindowAxis window, NodeUse use) {
+static bool check_pool_axis(OpCall *op, const kiln_tensor *x, int axis, WindowAxis window, WindowUse use) {
   if (x->layout.shape[axis] == 0)
     op_fail(op, "axis %d is empty", axis);
   else if (window.padding > window.taps / 2)
@@ -30,7 +35,7 @@ static bool check_pool_axis(OpCall *op, const kiln_tensor *x, int axis, WindowAx
   return op_ok(op);
 }
 
-static bool sliding_pool(OpCall *op, const kiln_tensor *x, const kiln_window_options *given, NodeUse use,
+static bool sliding_pool(OpCall *op, const kiln_tensor *x, const kiln_window_options *given, WindowUse use,
                          Pooling *pool) {
   kiln_window_options options = {0};
   if (!op_spatial(op, x, use == MEAN ? KIND_FLOAT : KIND_ANY) ||
@@ -47,15 +52,15 @@ static bool sliding_pool(OpCall *op, const kiln_tensor *x, const kiln_window_opt
   return op_window_counts(op, x, &pool->windows, options.ceil_mode, &pool->result);
 }
 
-static bool adaptive_pool(OpCall *op, const kiln_tensor *x, const int64_t *sizes, int size_count, NodeUse use,
-                          Pooling *pool) {
+static bool adaptive_pool(OpCall *op, const kiln_tensor *x, const int64_t *sizes, int size_count,
+                          WindowUse use, Pooling *pool) {
   *pool = (Pooling){.windows.rank = x->layout.rank - 2};
   return op_spatial(op, x, use == MEAN ? KIND_FLOAT : KIND_ANY) &&
          op_resized(op, x, sizes, size_count, &pool->result);
 }
 
 static bool sliding_backward(OpCall *op, const kiln_tensor *grad, const kiln_tensor *x,
-                             const kiln_window_options *options, NodeUse use, Pooling *pool) {
+                             const kiln_window_options *options, WindowUse use, Pooling *pool) {
   return op_kind(op, x, KIND_FLOAT, "x") && sliding_pool(op, x, options, use, pool) &&
          op_expect(op, grad, "grad", x->type, &pool->result);
 }
@@ -83,25 +88,59 @@ static bool may_miss(const Pooling *pool, const kiln_tensor *x) {
   return false;
 }
 
+static bool suits_phases(const Pooling *pool) {
+  WindowAxis window = pool->windows.axes[pool->windows.rank - 1];
+  return window.taps > 0 && window.taps <= MOST_TAPS_IN_PHASES && window.stride <= MAX_PHASES;
+}
+
+/* window_defines, but for RANK. */
+static DefineList pool_defines(const Pooling *pool, bool has_phases) {
+  DefineList list = window_defines(&pool->windows);
+  list.items[0] = (OpDefine){"PHASES", has_phases};
+  return list;
+}
+
+/* Launches a kernel that reads x, the first of its arguments, and whose result is the last. */
+static void launch_forward(OpCall *op, OpKernel *kernel, Tensors args, const Pooling *pool, WindowUse use) {
+  bool by_channel = tiles_by_channel(op, args.items[args.count - 1], suits_phases(pool));
+  DefineList defines = pool_defines(pool, !by_channel && suits_phases(pool));
+  if (use == MEAN) {
+    define(&defines, "MEANS", true);
+    define(&defines, "EXCLUDE_PADDING", pool->exclude_padding);
+  }
+  op_launch_strips(op, (OpLaunch){kernel, args.items[0]->type, args, .inlined = inlined_input(pool)}, defines,
+                   (Strips){by_channel, 1, ROWS_IN_STRIP});
+}
+
 /* Ends the op. `pool` is NULL if it has failed. */
 static kiln_tensor *end_with_maxima(OpCall *op, kiln_tensor *x, const Pooling *pool, kiln_tensor **indices) {
   kiln_tensor *results[2] = {0}, *y;
   if (pool) {
     results[0] = op_empty_spatial(op, &pool->result, x->type, is_channels_last(x));
     Strided picture = layout_dense(x->layout.shape + 2, pool->windows.rank);
-    if (indices && check_positions_fit(op, layout_size(&picture)))
+    if (!indices) {
+      launch_forward(op, &pool_kernel, TENSORS(x, results[0]), pool, MAXIMUM);
+    } else if (check_positions_fit(op, layout_size(&picture))) {
       results[1] = op_empty_spatial(op, &pool->result, op->int_type, is_channels_last(x));
-    op_launch_tiles(op,
-                    (OpLaunch){results[1] ? &max_pool_indices : &max_pool,
-                               x->type,
-                               {(kiln_tensor *[]){x, results[0], results[1]}, results[1] ? 3 : 2},
-                               .inlined = inlined_input(pool)},
-                    window_defines(&pool->windows));
-    if (results[1] && !may_miss(pool, x))
-      op_note_range(op, results[1], 0, layout_size(&picture) - 1, false);
+      launch_forward(op, &max_pool_indices, TENSORS(x, results[1], results[0]), pool, MAXIMUM);
+      if (!may_miss(pool, x))
+        op_note_range(op, results[1], 0, layout_size(&picture) - 1, false);
+    }
   }
   op_end_wanted(op, results, (kiln_tensor * *[]){&y, indices}, 2);
   return y;
+}
+
+/* Indices that a launch must check are copied in their own order, and in 32 bits if those are enough. */
+static kiln_tensor *checked_indices(OpCall *op, kiln_tensor *indices, int64_t wrap, int64_t size) {
+  BoundsCheck check = op_check_bounds(op, indices, wrap, size);
+  if (!check.op)
+    return indices->type == KILN_U64 ? op_cast(op, indices, KILN_I64) : indices;
+  bool is_last = is_channels_last(indices);
+  indices = op_checked_copy(op, is_last ? channels_to_end(indices) : indices, &check);
+  indices = op_pointwise(op, &narrow_index, size <= INT32_MAX ? KILN_I32 : KILN_I64,
+                         TENSORS(indices, kiln_scalar_int(size)));
+  return is_last ? channels_from_end(indices) : indices;
 }
 
 static kiln_tensor *route_to_maxima(OpCall *op, kiln_tensor *grad, const kiln_tensor *x, kiln_tensor *indices,
@@ -110,26 +149,34 @@ static kiln_tensor *route_to_maxima(OpCall *op, kiln_tensor *grad, const kiln_te
       !op_expect(op, indices, "the indices", indices->type, &pool->result))
     return NULL;
   Strided picture = layout_dense(x->layout.shape + 2, pool->windows.rank);
-  BoundsCheck check = op_check_bounds(op, indices, may_miss(pool, x), layout_size(&picture));
-  indices = op_checked_copy(op, indices, &check);
+  indices = checked_indices(op, indices, may_miss(pool, x), layout_size(&picture));
   kiln_tensor *grad_x = op_empty_spatial(op, &x->layout, x->type, is_channels_last(x));
-  op_launch_tiles(op, (OpLaunch){&max_pool_backward, x->type, .args = TENSORS(grad, indices, grad_x)},
-                  window_defines(&pool->windows));
+  bool has_phases = suits_phases(pool);
+  op_launch_strips(op, (OpLaunch){&max_pool_backward, x->type, .args = TENSORS(grad, indices, grad_x)},
+                   pool_defines(pool, has_phases),
+                   (Strips){tiles_by_channel(op, grad_x, has_phases),
+                            has_phases ? pool->windows.axes[pool->windows.rank - 1].stride : 1,
+                            ROWS_IN_STRIP});
   return grad_x;
 }
 
-/* Either direction of an average pool. The result has the layout of the pool's input. */
-static kiln_tensor *average(OpCall *op, OpKernel *kernel, kiln_tensor *from, const kiln_tensor *x,
-                            const Pooling *pool) {
-  bool is_forward = kernel == &avg_pool;
-  kiln_tensor *to =
-      op_empty_spatial(op, is_forward ? &pool->result : &x->layout, x->type, is_channels_last(x));
-  DefineList defines = window_defines(&pool->windows);
-  define(&defines, "EXCLUDE_PADDING", pool->exclude_padding);
-  op_launch_tiles(
-      op, (OpLaunch){kernel, x->type, TENSORS(from, to), .inlined = is_forward ? inlined_input(pool) : 0},
-      defines);
-  return to;
+/* Whether one window covers the whole picture. */
+static bool is_global(const Pooling *pool) {
+  return !pool->windows.axes[0].taps && layout_size(&pool->result) > 0 &&
+         layout_size(&pool->result) == pool->result.shape[0] * pool->result.shape[1];
+}
+
+static kiln_tensor *spread_means(OpCall *op, kiln_tensor *grad, const kiln_tensor *x, const Pooling *pool) {
+  bool is_last = is_channels_last(x);
+  if (!is_global(pool))
+    return op_separable(
+        op, grad, &x->layout, is_last,
+        &(Separable){SEPARABLE_MEAN_GRADIENT, pool->windows, .exclude_padding = pool->exclude_padding});
+  /* This is elementwise, so it fuses. */
+  Strided picture = layout_dense(x->layout.shape + 2, pool->windows.rank);
+  grad = kiln_broadcast_to(grad, x->layout.shape, x->layout.rank);
+  grad = kiln_divide(is_last ? channels_to_end(grad) : grad, kiln_scalar((double)layout_size(&picture)));
+  return is_last ? channels_from_end(grad) : grad;
 }
 
 /* Ops */
@@ -171,8 +218,12 @@ kiln_tensor *kiln_adaptive_max_pool_backward(kiln_tensor *grad, kiln_tensor *x, 
 kiln_tensor *kiln_avg_pool(kiln_tensor *x, const kiln_window_options *options) {
   OpCall op;
   Pooling pool;
-  bool ok = op_begin(&op, "avg_pool", TENSORS(x), NO_TENSORS) && sliding_pool(&op, x, options, MEAN, &pool);
-  return op_end(&op, ok ? average(&op, &avg_pool, x, x, &pool) : NULL);
+  Tensors operands = TENSORS(x);
+  if (!op_begin(&op, "avg_pool", operands, NO_TENSORS) || !sliding_pool(&op, x, options, MEAN, &pool))
+    return op_end(&op, NULL);
+  kiln_tensor *y = op_empty_spatial(&op, &pool.result, x->type, is_channels_last(x));
+  launch_forward(&op, &pool_kernel, TENSORS(x, y), &pool, MEAN);
+  return op_end(&op, y);
 }
 
 kiln_tensor *kiln_adaptive_avg_pool(kiln_tensor *x, const int64_t *sizes, int size_count) {
@@ -182,13 +233,11 @@ kiln_tensor *kiln_adaptive_avg_pool(kiln_tensor *x, const int64_t *sizes, int si
   if (!op_begin(&op, "adaptive_avg_pool", operands, NO_TENSORS) ||
       !adaptive_pool(&op, x, sizes, size_count, MEAN, &pool))
     return op_end(&op, NULL);
-  /* A window that covers the whole picture is left to a reduction, which splits it among programs. A pool's
-   * kernel would walk it in a single one. */
-  bool is_global = true;
-  for (int i = 0; i < size_count; i++)
-    is_global &= sizes[i] == 1;
-  return op_end(&op, is_global ? kiln_mean(x, (int[]){2, 3, 4}, size_count, true)
-                               : average(&op, &avg_pool, x, x, &pool));
+  /* A reduction splits a large picture among programs, where a pool's kernel would walk it in a single one. */
+  if (is_global(&pool))
+    return op_end(&op, kiln_mean(x, (int[]){2, 3, 4}, size_count, true));
+  return op_end(&op, op_separable(&op, x, &pool.result, is_channels_last(x),
+                                  &(Separable){.rule = SEPARABLE_ADAPTIVE_MEAN}));
 }
 
 kiln_tensor *kiln_avg_pool_backward(kiln_tensor *grad, kiln_tensor *x, const kiln_window_options *options) {
@@ -196,7 +245,7 @@ kiln_tensor *kiln_avg_pool_backward(kiln_tensor *grad, kiln_tensor *x, const kil
   Pooling pool;
   bool ok = op_begin(&op, "avg_pool_backward", TENSORS(grad, x), NO_TENSORS) &&
             sliding_backward(&op, grad, x, options, MEAN, &pool);
-  return op_end(&op, ok ? average(&op, &avg_pool_backward, grad, x, &pool) : NULL);
+  return op_end(&op, ok ? spread_means(&op, grad, x, &pool) : NULL);
 }
 
 kiln_tensor *kiln_adaptive_avg_pool_backward(kiln_tensor *grad, kiln_tensor *x) {
@@ -204,7 +253,7 @@ kiln_tensor *kiln_adaptive_avg_pool_backward(kiln_tensor *grad, kiln_tensor *x) 
   Pooling pool;
   bool ok = op_begin(&op, "adaptive_avg_pool_backward", TENSORS(grad, x), NO_TENSORS) &&
             adaptive_backward(&op, grad, x, &pool);
-  return op_end(&op, ok ? average(&op, &avg_pool_backward, grad, x, &pool) : NULL);
+  return op_end(&op, ok ? spread_means(&op, grad, x, &pool) : NULL);
 }
 
 kiln_tensor *kiln_unfold(kiln_tensor *x, const kiln_window_options *options) {

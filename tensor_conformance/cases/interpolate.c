@@ -113,6 +113,9 @@ static void beside_infinity(Trial *t) {
   check_equal(t, kiln_interpolate(x->tensor, KILN_SHAPE(5), KILN_INTERPOLATION_LINEAR, true),
               answer(t, t->type, SHAPE(1, 1, 5), VALUES(1, INFINITY, INFINITY, INFINITY, 2)));
   check_equal(t, kiln_interpolate(x->tensor, KILN_SHAPE(3), KILN_INTERPOLATION_CUBIC, false), x);
+  check_equal(
+      t, kiln_interpolate(kiln_expand_dims(x->tensor, -1), KILN_SHAPE(5, 1), KILN_INTERPOLATION_LINEAR, true),
+      answer(t, t->type, SHAPE(1, 1, 5, 1), VALUES(1, INFINITY, INFINITY, INFINITY, 2)));
   check_equal(t, kiln_interpolate_backward(x->tensor, x->tensor, KILN_INTERPOLATION_LINEAR, false), x);
 }
 
@@ -129,6 +132,12 @@ const Case interpolate_cases[] = {
      PROBLEM({4, {2, 2, 7, 4}}, {4, {2, 2, 5, 19}}, KILN_INTERPOLATION_CUBIC)},
     {"interpolate/bicubic_aligned", interpolate, FLOATS,
      PROBLEM({4, {1, 9, 2, 9}}, {4, {1, 9, 7, 3}}, KILN_INTERPOLATION_CUBIC, true)},
+    {"interpolate/bilinear_doubled", interpolate, FLOATS,
+     PROBLEM({4, {2, 3, 19, 70}}, {4, {2, 3, 38, 140}}, KILN_INTERPOLATION_LINEAR)},
+    {"interpolate/bicubic_tripled", interpolate, TYPE(F32),
+     PROBLEM({4, {1, 2, 5, 9}}, {4, {1, 2, 15, 27}}, KILN_INTERPOLATION_CUBIC)},
+    {"interpolate/nearest_quadrupled", interpolate, TYPE(BF16) | TYPE(U8),
+     PROBLEM({4, {2, 2, 3, 9}}, {4, {2, 2, 7, 36}})},
     {"interpolate/known_answers", known_answers, FLOATS, PLAIN},
     {"interpolate/nearest_rounding", nearest_rounding, TYPE(F32), PLAIN},
     {"interpolate/errors", errors, TYPE(F32), PLAIN},

@@ -176,3 +176,20 @@ def test_interpolate(draw, mode, rank):
     draw.compare(kiln.interpolate, interpolate, x, **scaling, **options, scale=2)
     grad, expected = draw.gradients(lambda leaf: interpolate(leaf, sizes, **options), x)
     draw.check(kiln.interpolate_backward(grad, x.ours, **options), expected)
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(
+    ("mode", "rank"), [("nearest", 2), ("nearest", 3), ("bilinear", 2), ("bilinear", 3), ("bicubic", 2)]
+)
+def test_grid_sample(draw, mode, rank, padding_mode):
+    x = image(draw, draw.size(12, 1), [1] * rank)
+    grid = draw.tensor([x.shape[0], *per_axis(draw, rank, 1, 9), rank], low=-2.5, high=2.5)
+    options = {"mode": mode, "padding_mode": padding_mode, "align_corners": draw.flag()}
+    # A place's rounding error grows with the axis, and a coordinate's gradient does so once more.
+    size = max(x.shape[2:])
+    draw.compare(kiln.grid_sample, functional.grid_sample, x, grid, **options, scale=size)
+    grad, *expected = draw.gradients(lambda *leaves: functional.grid_sample(*leaves, **options), x, grid)
+    actual = kiln.grid_sample_backward(grad, x.ours, grid.ours, **options)
+    draw.check(actual.x, expected[0], scale=4 * size + expected[0].abs().max().item())
+    draw.check(actual.grid, expected[1], scale=x.shape[1] * size**2)

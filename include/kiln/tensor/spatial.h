@@ -109,6 +109,34 @@ kiln_tensor *kiln_interpolate(kiln_tensor *x, const int64_t *sizes, int size_cou
 kiln_tensor *kiln_interpolate_backward(kiln_tensor *grad, kiln_tensor *x, kiln_interpolation mode,
                                        bool align_corners);
 
+/* Sampling at given points */
+
+/* What lies outside the input. */
+typedef enum kiln_grid_padding {
+  KILN_GRID_ZEROS,
+  KILN_GRID_BORDER,     /* the nearest element */
+  KILN_GRID_REFLECTION, /* mirror images, about the coordinates -1 and 1 */
+} kiln_grid_padding;
+
+/* NULL options mean the linear mode, with zeros outside. */
+typedef struct kiln_grid_options {
+  size_t size;             /* sizeof(kiln_grid_options) */
+  kiln_interpolation mode; /* the cubic one is only for two spatial axes */
+  kiln_grid_padding padding;
+  bool align_corners; /* -1 and 1 are the centres of the end elements, rather than their outer edges */
+} kiln_grid_options;
+
+/* Samples floats with two or three spatial axes. `grid` is [batch, the result's spatial axes..., coordinates],
+ * of any float type. A point's coordinates run from -1 to 1 over the input, and the last axis's comes first. A
+ * NaN counts as -1, and so does an infinity that is to be reflected. */
+kiln_tensor *kiln_grid_sample(kiln_tensor *x, kiln_tensor *grid, const kiln_grid_options *options);
+
+/* Computes the gradients whose pointers are not NULL. That of `x` is summed by atomics, so its rounding may
+ * differ from run to run. */
+kiln_status kiln_grid_sample_backward(kiln_tensor *grad, kiln_tensor *x, kiln_tensor *grid,
+                                      const kiln_grid_options *options, kiln_tensor **grad_x,
+                                      kiln_tensor **grad_grid);
+
 #ifdef __cplusplus
 }
 #endif
