@@ -1,5 +1,6 @@
 #include "tensor/traits.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@
 static const DeviceTraits cpu = {.cores = 4,
                                  .programs_per_core = 1,
                                  .balanced_programs = 96,
+                                 .tile_bytes = 256 << 10,
                                  .lanes = 8,
                                  .prefetches = true,
                                  .has_host_memory = true,
@@ -17,28 +19,26 @@ enum {
   TYPICAL_SMS = 132, /* This is an H100's count. It stands in for a GPU that does not give its own. */
   SM_MULTIPLE = 16,  /* Sizes are mostly multiples of powers of two, so they split better by a round count. */
   MAX_SMS = 1 << 16,
+  LEAST_SHARED_BYTES = 64 << 10,
 };
 
-/* The number in a word such as "multiprocessors=132" among a GPU's features. */
-static long count_sms(const char *features) {
-  static const char *const keys[] = {"multiprocessors=", "compute_units="};
-  for (size_t i = 0; features && i < sizeof keys / sizeof *keys; i++) {
-    const char *word = strstr(features, keys[i]);
-    long count = word ? strtol(word + strlen(keys[i]), NULL, 10) : 0;
-    if (count > 0 && count <= MAX_SMS)
-      return count;
-  }
-  return TYPICAL_SMS;
+/* The number in a word such as "multiprocessors=132" among a GPU's features, if it is from 1 to `most`. */
+static int feature(const char *features, const char *key, long most, int otherwise) {
+  const char *word = features ? strstr(features, key) : NULL;
+  long number = word ? strtol(word + strlen(key), NULL, 10) : 0;
+  return number > 0 && number <= most ? (int)number : otherwise;
 }
 
 DeviceTraits device_traits(const kiln_device *device) {
   if (strcmp(device->type, "gpu") != 0)
     return cpu;
-  int sms = (int)count_sms(device->features);
+  int sms = feature(device->features, "multiprocessors=", MAX_SMS,
+                    feature(device->features, "compute_units=", MAX_SMS, TYPICAL_SMS));
   int cores = sms < SM_MULTIPLE ? sms : sms - sms % SM_MULTIPLE;
   return (DeviceTraits){.cores = cores,
                         .programs_per_core = 2,
                         .balanced_programs = cores,
+                        .tile_bytes = feature(device->features, "shared_bytes=", INT_MAX, LEAST_SHARED_BYTES),
                         .lanes = 32,
                         .pays_for_idle_lanes = true,
                         .starts_in_order = true};

@@ -8,6 +8,7 @@ typedef struct DeviceTraits {
   int cores;             /* The cores or SMs to plan for. */
   int programs_per_core; /* How many programs a core must run at once to hide the latency of memory. */
   int balanced_programs; /* How many long programs of equal length keep every core busy to the end. */
+  int tile_bytes;        /* What the operands of a program's dots may take of shared memory or the cache. */
   int lanes;             /* The 32-bit lanes of a vector or a warp. */
 
   bool prefetches;          /* Hardware fetches ahead along each run of memory, so long runs are faster. */

@@ -11,7 +11,7 @@ static OpKernel join = {.text = attention_text, .name = "attention_join", .is_un
 
 enum {
   FEW_QUERIES = 16,
-  WIDEST_HEAD_BYTES = 2048, /* Past this no dot fits on chip, so each query gets a program. */
+  LEAST_TILED_HEADS = 32, /* Unless this many fit on chip, there are no dots and each query gets a program. */
   DECODED_BYTES = 32 << 10, /* Decoding takes about this much of the keys and values at a time. */
   MOST_PARTS = 64,          /* This is attention_join's BP. */
   SHORT_PART = 128,         /* A part of the keys has at least this many, */
@@ -30,6 +30,10 @@ typedef struct Pages {
 typedef struct Results {
   kiln_tensor *o, *lse; /* The last axis of `lse` is empty if nobody wants it. */
 } Results;
+
+static bool fits_tiles(const OpCall *op, const Attention *a) {
+  return head_bytes(a) <= op->device->tile_bytes / LEAST_TILED_HEADS;
+}
 
 static void attend_by_tiles(OpCall *op, const Attention *a, Results results) {
   Visibility seen = attention_visibility(op, a, false, true);
@@ -60,10 +64,15 @@ static int64_t count_parts(const DeviceTraits *device, int64_t programs, int64_t
   return best;
 }
 
+/* One row needs no dot. But a device that hides the latency of memory by pipelining does so only for dots. */
+static int64_t decoded_rows(const DeviceTraits *device, int64_t sharing_rows, int64_t bytes) {
+  int64_t rows = max64(INT64_C(1) << ceil_log2(sharing_rows), device->prefetches ? 1 : 2);
+  return min64(rows, bytes > NARROW_HEAD_BYTES ? 16 : 64);
+}
+
 static void attend_in_decoding(OpCall *op, const Attention *a, const Pages *pages, Results results) {
   int64_t groups = from_end(a->k, -3), sharing_rows = a->heads / groups * a->queries, bytes = head_bytes(a);
-  int64_t most_rows = bytes > WIDEST_HEAD_BYTES ? 1 : bytes > NARROW_HEAD_BYTES ? 16 : 64;
-  int64_t rows = min64(INT64_C(1) << ceil_log2(sharing_rows), most_rows);
+  int64_t rows = fits_tiles(op, a) ? decoded_rows(op->device, sharing_rows, bytes) : 1;
   int64_t step = INT64_C(1) << ceil_log2(min64(max64(DECODED_BYTES / bytes, rows > 1 ? 16 : 1), 128));
 
   /* Few programs always take the kernels of a split, so that a growing cache needs no new ones. */
@@ -110,7 +119,7 @@ static Results attend(OpCall *op, const Attention *a, const Pages *pages, bool w
   if (op_ok(op) && size_of(results.o) + size_of(results.lse) > 0) {
     if (pages)
       attend_in_decoding(op, a, pages, results);
-    else if (a->queries > FEW_QUERIES && head_bytes(a) <= WIDEST_HEAD_BYTES)
+    else if (a->queries > FEW_QUERIES && fits_tiles(op, a))
       attend_by_tiles(op, a, results);
     else
       attend_in_decoding(op, a,

@@ -16,8 +16,8 @@ static OpKernel redo_grad_kv = {KERNEL("redo_grad_kv"), .is_untimed = true};
 static OpKernel grad_of_mask = {KERNEL("grad_mask"), .is_untimed = true};
 
 enum {
-  WIDEST_HEAD_BYTES = 1536, /* Past this no tile fits on chip, so each row gets a program. */
-  CHECKED_ROWS = 64,        /* Otherwise a program looks at this many rows' checksums. */
+  LEAST_TILED_HEADS = 40, /* Unless this many fit on chip, there are no dots and each row gets a program. */
+  CHECKED_ROWS = 64,      /* Otherwise a program looks at this many rows' checksums. */
   MASK_INLINED = 1 << 6,
 };
 
@@ -92,20 +92,20 @@ static kiln_tensor *summed_like(OpCall *op, const Attention *a, kiln_tensor *gra
   return kiln_reshape(op_cast(op, gradient, operand->type), operand->layout.shape, operand->layout.rank);
 }
 
-static bool fits_tiles(const Attention *a) {
-  return head_bytes(a) <= WIDEST_HEAD_BYTES;
+static bool fits_tiles(const OpCall *op, const Attention *a) {
+  return head_bytes(a) <= op->device->tile_bytes / LEAST_TILED_HEADS;
 }
 
-static bool may_redo(const Attention *a, const Visibility *seen) {
-  return !fits_tiles(a) || seen->form & FORM_MAY_HIDE;
+static bool may_redo(const OpCall *op, const Attention *a, const Visibility *seen) {
+  return !fits_tiles(op, a) || seen->form & FORM_MAY_HIDE;
 }
 
 /* With no tiles, every row is to be done by itself. */
 static kiln_tensor *checksums_for(OpCall *op, const Attention *a, const Visibility *seen,
                                   const kiln_tensor *gradient) {
   int64_t heads = from_end(gradient, -3), rows = from_end(gradient, -2);
-  if (fits_tiles(a))
-    return row_values(op, a, heads, may_redo(a, seen) ? rows : 0);
+  if (fits_tiles(op, a))
+    return row_values(op, a, heads, may_redo(op, a, seen) ? rows : 0);
   return kiln_broadcast_to(op_cast(op, kiln_scalar(NAN), accumulator_type(a->type)),
                            KILN_SHAPE(a->batch, heads, rows));
 }
@@ -113,14 +113,14 @@ static kiln_tensor *checksums_for(OpCall *op, const Attention *a, const Visibili
 /* Runs one gradient's kernels: that of tiles, and then the one that redoes rows. */
 static void launch_both(OpCall *op, const Attention *a, const Visibility *seen, OpKernel *const kernels[2],
                         Tensors args) {
-  if (fits_tiles(a))
+  if (fits_tiles(op, a))
     op_launch(op, &(OpLaunch){kernels[0], a->type, args, .inlined = MASK_INLINED,
                               .defines = DEFINES({"FORM", seen->form},
                                                  {"WIDE_HEADS", head_bytes(a) > NARROW_HEAD_BYTES})});
-  if (may_redo(a, seen))
+  if (may_redo(op, a, seen))
     op_launch(op, &(OpLaunch){kernels[1], a->type, args, .inlined = MASK_INLINED,
-                              .defines =
-                                  DEFINES({"FORM", seen->form}, {"ROWS", fits_tiles(a) ? CHECKED_ROWS : 1})});
+                              .defines = DEFINES({"FORM", seen->form},
+                                                 {"ROWS", fits_tiles(op, a) ? CHECKED_ROWS : 1})});
 }
 
 static kiln_tensor *query_gradient(OpCall *op, const Backward *p, const Visibility *seen,

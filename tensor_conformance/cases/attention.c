@@ -210,7 +210,7 @@ const Case attention_cases[] = {
      PROBLEM(1, 6, 2, 15, 400, 8, 8, .before = 150, .aligns_starts = true, .soft_cap = 3, .dropout = 0.5,
              .is_packed = true)},
     {"attention/heads wider than any tile",
-     PROBLEM(1, 2, 1, 18, 9, 520, 4, .causal = true, .aligns_starts = true)},
+     PROBLEM(1, 2, 1, 18, 9, 2100, 4, .causal = true, .aligns_starts = true)},
     {"attention/dropout's statistics", dropout_statistics, TYPE(F32), PLAIN},
     {"attention/bad offsets", bad_offsets, TYPE(F32), PLAIN},
     {"attention_with_lse", with_lse, FLOATS},

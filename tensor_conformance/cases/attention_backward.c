@@ -159,7 +159,7 @@ const Case attention_backward_cases[] = {
     {"attention_backward/wide heads",
      PROBLEM(1, 1, 1, 20, 30, 130, 120, .causal = true, .aligns_starts = true)},
     {"attention_backward/heads wider than any tile",
-     PROBLEM(1, 2, 1, 18, 20, 520, 4, .mask_type = KILN_F32, .dropout = 0.2, .soft_cap = 5)},
+     PROBLEM(1, 2, 1, 18, 20, 2100, 4, .mask_type = KILN_F32, .dropout = 0.2, .soft_cap = 5)},
     {"attention_backward/packed, with dropout and garbage", hidden_garbage, FLOATS, CROSSED,
      ATTENTION_CASE(1, 2, 2, 150, 170, 8, 8, .causal = true, .dropout = 0.3, .is_packed = true)},
     {"attention_backward/huge mask", huge_mask, TYPE(F32), PLAIN},
