@@ -52,25 +52,34 @@ static Addressing find_addressing(RoleEmitter *gpu, const GpuStep *step, const L
 static Val address_of(const Addressing *at, Index index, Val *inside) {
   Emitter *em = at->em;
   const Op *op = at->op;
-  Val address = at->base;
-  *inside = NULL;
+  Val address = at->base, gathered = NULL;
+  Val shared_check = NULL, own_check = NULL; /* All gathered rows have the first in common. */
   for (int axis = 0; axis < op->access.rank; axis++) {
     int window = op->access.window_axis[axis];
     uint32_t along = window < 0 ? 0 : extract_bits(index, axis_bits(op->type, window));
     Val position = at->starts[axis] ? binary_by(em, LLVMAdd, at->starts[axis], along)
                                     : *register_at(&at->gathered[axis], extract_bits(index, gather_bits(op)));
-    Val step = at->starts[axis] ? const_i64(em, along) : resize(em, position, 64);
-    address = advance(em, memory_type(em, op->type.element), address,
-                      binary(em, LLVMMul, step, at->tensor.strides[axis]));
+    if (!at->starts[axis] && em->function->specialization.small) {
+      /* An offset within a small tensor fits 32 bits, in which each axis takes one multiply-add. */
+      Val offset = binary(em, LLVMMul, resize(em, position, 32), resize(em, at->tensor.strides[axis], 32));
+      gathered = gathered ? binary(em, LLVMAdd, gathered, offset) : offset;
+    } else {
+      Val step = at->starts[axis] ? const_i64(em, along) : resize(em, position, 64);
+      address = advance(em, memory_type(em, op->type.element), address,
+                        binary(em, LLVMMul, step, at->tensor.strides[axis]));
+    }
     AxisChecks checks = needed_bounds_checks(em->function, op, axis);
     int bits =
         em->function->specialization.small ? (int)max64(32, LLVMGetIntTypeWidth(LLVMTypeOf(position))) : 64;
+    Val *check = at->starts[axis] ? &shared_check : &own_check;
     if (checks.below || checks.above)
-      *inside = both(em, *inside,
-                     compare(em, LLVMIntULT, resize(em, position, bits),
-                             resize(em, em->scalars[access_limit(op, axis)->id], bits)));
+      *check = both(em, *check,
+                    compare(em, LLVMIntULT, resize(em, position, bits),
+                            resize(em, em->scalars[access_limit(op, axis)->id], bits)));
   }
-  return address;
+  *inside = both(em, shared_check, own_check);
+  return gathered ? advance(em, memory_type(em, op->type.element), address, resize(em, gathered, 64))
+                  : address;
 }
 
 static Registers value_of(RoleEmitter *gpu, const GpuStep *step, int i) {

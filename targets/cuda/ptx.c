@@ -173,9 +173,10 @@ static void wait_asleep(Emitter *em, Val mbarrier, Val parity) {
 }
 
 static void cp_async(Emitter *em, Val shared, Val global, Val inside, bool is_reread) {
-  emit_assembly(
-      em, arena_format(em->arena, "cp.async.%s.shared.global [$0], [$1], 16, $2;", is_reread ? "ca" : "cg"),
-      3, (Val[]){shared, global, choose(em, inside, const_i32(em, 16), const_i32(em, 0))});
+  emit_assembly(em,
+                arena_format(em->arena, "cp.async.%s.shared.global [$0], [$1], 16%s;",
+                             is_reread ? "ca" : "cg", inside ? ", !$2" : ""),
+                inside ? 3 : 2, (Val[]){shared, global, inside});
 }
 
 static void cp_async_arrive(Emitter *em, Val mbarrier) {
