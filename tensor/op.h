@@ -235,7 +235,7 @@ typedef struct OpLaunch {
    * done in the stores of any `out` parameter that views all of an op_empty. */
   uint64_t inlined;
 
-  OpDefines defines; /* These give values to `const` and `tune` names. */
+  OpDefines defines; /* These give values to `const` and `tune` names, and pin knobs. */
 
   /* For a kernel that ends in the parameters `out faults: i64[F], slot: i64`, which `args` leaves out. */
   const BoundsCheck *check;

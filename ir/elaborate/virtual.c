@@ -10,6 +10,10 @@ typedef struct Part {
   unsigned cut_axes;
 } Part;
 
+static Op *clamp_index(Elaborator *e, Op *index, Op *end) {
+  return ir_binary(&e->at, OP_MINIMUM, ir_binary(&e->at, OP_MAXIMUM, index, ir_index(&e->at, 0)), end);
+}
+
 static Part enter_part(Elaborator *e, Part part, const VirtualStep *step, Op *const *values) {
   const Access *access = &part.place.access;
   int axis = __builtin_ctz(step->axes);
@@ -19,7 +23,11 @@ static Part enter_part(Elaborator *e, Part part, const VirtualStep *step, Op *co
     *limit = NULL;
   part.cut_axes |= step->axes;
   if (step->operand_count) {
-    Op *start = ir_binary(&e->at, OP_MUL, values[step->operands[0]], ir_index(&e->at, step->granule));
+    Op *start = values[step->operands[0]], *granule = ir_index(&e->at, step->granule);
+    if (start->code == OP_SCALAR) /* This changes nothing, but gives the range analysis its bounds. */
+      start = clamp_index(
+          e, start, ir_binary(&e->at, OP_TRUNC_DIV, ir_axis_size(&e->at, access->tensor, axis), granule));
+    start = ir_binary(&e->at, OP_MUL, start, granule);
     *subscript = ir_binary(&e->at, OP_SUB, *subscript, start);
     *limit = *limit ? ir_binary(&e->at, OP_SUB, *limit, start) : NULL;
   }
@@ -27,9 +35,8 @@ static Part enter_part(Elaborator *e, Part part, const VirtualStep *step, Op *co
 }
 
 static Op *limit_in_part(Elaborator *e, Op *until, int tensor, int axis) {
-  Cursor *at = &e->at;
-  Op *size = ir_axis_size(at, tensor, axis);
-  return until ? ir_binary(at, OP_MINIMUM, ir_binary(at, OP_MAXIMUM, until, ir_index(at, 0)), size) : size;
+  Op *size = ir_axis_size(&e->at, tensor, axis);
+  return until ? clamp_index(e, until, size) : size;
 }
 
 /* Applies the subscripts of the part to the step's own tensor, which may have only some of the axes. `padded`

@@ -145,7 +145,7 @@ enum { MAX_STEP_OPERANDS = 8, MAX_VIRTUAL_STEPS = 255 };
  * step has no padding, so it can be hashed.
  *
  * A step that is in a *part* sees the subscripts less the part's start, which is the part's operand times its
- * `granule`, or 0 without one. A tensor there has a size of its own on that axis. */
+ * `granule`, or 0 without one. A start that is a parameter lies within the axis. A tensor there has a size of its own on that axis. */
 typedef struct VirtualStep {
   const Routine *function;
   uint8_t operands[MAX_STEP_OPERANDS]; /* earlier steps */

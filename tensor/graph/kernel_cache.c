@@ -127,8 +127,8 @@ static kiln_status create_kernel(const KernelRecipe *recipe, FusedKernel *fused)
   TRY(module_create(derivation.plain->module->name, &derivation.module));
   kiln_status status = arena_run(&derivation.module->arena, derive_kernel, &derivation);
   if (status == KILN_OK)
-    status = source_kernel_create(NULL, derivation.module, NULL, defines, (size_t)recipe->defines.count,
-                                  &fused->kernel);
+    status =
+        kiln_kernel_create(derivation.module, NULL, defines, (size_t)recipe->defines.count, &fused->kernel);
   if (status == KILN_OK) {
     as_source_kernel(fused->kernel)->is_untimed = recipe->kernel->is_untimed;
     fused->description = derivation.description;
