@@ -35,6 +35,9 @@ typedef struct OpState {
 
   Val prefetch_distance; /* a load: if not NULL, it also prefetches that many bytes on from what it reads */
 
+  Val line_start,
+      line_offset; /* a load that is checked by line: its address at that coordinate of the line */
+
   /* Variables. */
   Val carried;      /* a scalar result of control flow: its value */
   Val has_started;  /* a dot with START_DEFERRED: whether an iteration has written its buffer */
@@ -54,6 +57,7 @@ typedef struct CpuEmitter {
   OpState *ops;                /* by op id */
   int nest;                    /* counts the innermost loops */
   LIST(const Op *) remembered; /* in order */
+  bool is_in_interior;         /* The loads that are checked by line are in bounds. */
   bool trusts_windows;         /* windows_are_inside has passed, for all that the nest evaluates. */
 } CpuEmitter;
 
@@ -103,6 +107,9 @@ typedef struct Interval {
 /* Opens loops over a tile. `intervals` may be NULL. */
 Nest begin_nest(CpuEmitter *cpu, Type type, NestShape shape, const Interval *intervals);
 void end_nest(CpuEmitter *cpu, const Nest *nest);
+
+/* Opens only the loops over the lines, which leave out the shape's axis. */
+Nest begin_lines(CpuEmitter *cpu, Type type, NestShape shape, const Interval *intervals);
 
 /* Which lanes of the point are inside its tile; NULL if all are. */
 Val active_lanes(CpuEmitter *cpu, const Point *point);
@@ -189,6 +196,9 @@ Val compute_scalar(CpuEmitter *cpu, const Op *op);
 
 /* views.c */
 
+/* Where the operand of a plain view has the elements at `point`. */
+Point through_view(CpuEmitter *cpu, const Op *op, const Point *point);
+
 Val evaluate_view(CpuEmitter *cpu, const Op *op, const Point *point);
 
 /* Whether evaluate_view takes a point whose lanes are deinterleaved. */
@@ -218,6 +228,18 @@ Box box_in_bounds(CpuEmitter *cpu, const Op *op);
  * result is NULL if that is certain, and may be false for a tile that is too intricate. */
 Val windows_are_inside(CpuEmitter *cpu, const Op *tile, const Box *box);
 
+/* interior.c */
+
+typedef struct LineVisit {
+  const Op *op; /* a store, or the last member of a shared nest */
+  void (*body)(CpuEmitter *cpu, const void *context, const Point *point);
+  const void *context;
+} LineVisit;
+
+/* Runs the body on each vector in that range of a line of the op's nest. The interior, if the plan has one,
+ * comes first. */
+void visit_line(CpuEmitter *cpu, const LineVisit *visit, Point line, Interval range);
+
 /* memory.c */
 
 /* The elements of a tensor that a point of a memory op stands for. */
@@ -226,6 +248,7 @@ typedef struct Address {
   Val inside; /* the bounds test of every axis but a window along the lanes; NULL if none can fail */
   int axis;   /* the tensor's axis whose window the lanes run along, or -1 */
   Val position, stride; /* on that axis */
+  bool overreads; /* The run goes past the last element that the op wants, so it may leave any tensor. */
 } Address;
 
 /* If `clipped`, the nest has already left out what lies outside a window's bounds, as it must for
@@ -234,6 +257,10 @@ Address locate(CpuEmitter *cpu, const Op *op, const Point *point, bool clipped);
 Val load_at(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address, bool clipped,
             Val fill);
 void store_at(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address, Val value);
+
+/* As locate; but a load with a `lane_step` gives the run from which it picks, whose step is otherwise 1. */
+Address locate_load(CpuEmitter *cpu, const Op *op, const Point *point, bool clipped);
+int lane_step_at(const CpuEmitter *cpu, const Op *op, const Point *point);
 
 Val evaluate_load(CpuEmitter *cpu, const Op *op, const Point *point);
 

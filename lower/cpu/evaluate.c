@@ -8,6 +8,40 @@ Val coordinates(CpuEmitter *cpu, const Point *point, int axis) {
   return axis == point->axis ? binary(em, LLVMAdd, first, const_ramp(em, 32, point->lanes, 1)) : first;
 }
 
+/* The lanes of one side, in a branch whose values do not outlast it. */
+static Val evaluate_side(CpuEmitter *cpu, const Op *op, const Point *point) {
+  int remembered = cpu->remembered.count;
+  Val value = splat(cpu->em, evaluate(cpu, op, point), point->lanes);
+  forget_since(cpu, remembered);
+  return value;
+}
+
+/* Each side has one copy of its code. A vector that needs both takes the false one's first. */
+static Val evaluate_needed_sides(CpuEmitter *cpu, const Op *where, const Point *point) {
+  Emitter *em = cpu->em;
+  Point end = single_element(*point);
+  Val at_first = evaluate(cpu, arg(where, 0), &end);
+  if (point->axis >= 0)
+    end.at[point->axis] = binary_by(em, LLVMAdd, end.at[point->axis], point->lanes - 1);
+  Val at_last = evaluate(cpu, arg(where, 0), &end);
+  LLVMTypeRef type = lanes_type(element_type(em, where->type.element), point->lanes);
+  Val result = new_variable_with(em, LLVMConstNull(type));
+
+  Branch has_false = begin_if(em, LLVMBuildNot(em->builder, both(em, at_first, at_last), ""));
+  set_variable(em, result, evaluate_side(cpu, arg(where, 2), point));
+  end_if(em, has_false);
+  Branch has_true = begin_if(em, binary(em, LLVMOr, at_first, at_last));
+  Val if_true = evaluate_side(cpu, arg(where, 1), point);
+  Branch has_both = begin_if(em, binary(em, LLVMXor, at_first, at_last));
+  set_variable(em, result,
+               choose(em, evaluate_side(cpu, arg(where, 0), point), if_true, get_variable(em, result)));
+  begin_else(em, &has_both);
+  set_variable(em, result, if_true);
+  end_if(em, has_both);
+  end_if(em, has_true);
+  return get_variable(em, result);
+}
+
 static Val compute_op(CpuEmitter *cpu, const Op *op, const Point *point) {
   if (op->code == OP_LOAD)
     return evaluate_load(cpu, op, point);
@@ -15,6 +49,8 @@ static Val compute_op(CpuEmitter *cpu, const Op *op, const Point *point) {
     return resize(cpu->em, coordinates(cpu, point, 0), bits_of(op->type.element));
   if (!is_elementwise(op->code))
     return evaluate_view(cpu, op, point);
+  if (plan_of(cpu, op)->skips_sides && !point->deinterleaved_ways)
+    return evaluate_needed_sides(cpu, op, point);
   Val args[3] = {0};
   for (int i = 0; i < op->args.count; i++)
     args[i] = evaluate(cpu, arg(op, i), point);

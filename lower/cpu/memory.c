@@ -17,27 +17,50 @@ static Point gather_point(const Op *op, const Point *point) {
   return part;
 }
 
-Address locate(CpuEmitter *cpu, const Op *op, const Point *point, bool clipped) {
+/* If `run_axis` is not -1, the lanes gather along that axis of the tensor from the first one's position on. */
+static Address locate_run(CpuEmitter *cpu, const Op *op, const Point *point, bool clipped, int run_axis) {
   Emitter *em = cpu->em;
   TensorArgument tensor = emit_tensor(em, &cpu->arguments, op->access.tensor);
   Address address = {.first = tensor.base, .axis = -1};
   Point part = gather_point(op, point);
   for (int axis = 0; axis < op->access.rank; axis++) {
     int window = op->access.window_axis[axis];
-    Val position = resize(em, evaluate(cpu, access_index(op, axis), &part), 64);
+    Val position = evaluate(cpu, access_index(op, axis), &part);
+    if (run_axis >= 0 && lanes_of(position) > 1)
+      position = LLVMBuildExtractElement(em->builder, position, const_i64(em, 0), "");
+    position = resize(em, position, 64);
     if (window >= 0)
       position = binary(em, LLVMAdd, position, point->at[window]);
     address.first = advance(em, memory_type(em, op->type.element), address.first,
                             binary(em, LLVMMul, position, tensor.strides[axis]));
     AxisChecks checks = needed_bounds_checks(em->function, op, axis);
     bool is_known_inside = window >= 0 ? clipped : cpu->trusts_windows && !access_index(op, axis)->type.rank;
-    if (window >= 0 && window == point->axis)
-      address = (Address){address.first, address.inside, axis, position, tensor.strides[axis]};
+    if (axis == run_axis || (window >= 0 && window == point->axis))
+      address =
+          (Address){address.first, address.inside, axis, position, tensor.strides[axis], axis == run_axis};
     else if ((checks.below || checks.above) && !is_known_inside)
       address.inside =
           both(em, address.inside, compare(em, LLVMIntULT, position, scalar_of(cpu, access_limit(op, axis))));
   }
   return address;
+}
+
+Address locate(CpuEmitter *cpu, const Op *op, const Point *point, bool clipped) {
+  return locate_run(cpu, op, point, clipped, -1);
+}
+
+static bool picks_from_run(const CpuEmitter *cpu, const Op *op, const Point *point) {
+  int step = plan_of(cpu, op)->lane_step;
+  return step && point->axis == op->type.rank - 1 && point->lanes * step <= MAX_LANES;
+}
+
+int lane_step_at(const CpuEmitter *cpu, const Op *op, const Point *point) {
+  return picks_from_run(cpu, op, point) ? plan_of(cpu, op)->lane_step : 1;
+}
+
+Address locate_load(CpuEmitter *cpu, const Op *op, const Point *point, bool clipped) {
+  int unit = access_facts(cpu->em->function, op)->unit_axis;
+  return locate_run(cpu, op, point, clipped, picks_from_run(cpu, op, point) ? unit : -1);
 }
 
 /* Whether every lane is in bounds; NULL if that is certain. */
@@ -48,7 +71,7 @@ static Val all_inside(CpuEmitter *cpu, const Op *op, const Point *point, const A
   if (point->count)
     all = both(em, all, compare(em, LLVMIntSGE, point->count, const_i64(em, point->lanes)));
   AxisChecks checks = needed_bounds_checks(em->function, op, address->axis);
-  if (clipped || !(checks.below || checks.above))
+  if (!address->overreads && (clipped || !(checks.below || checks.above)))
     return all;
   Val starts = binary_by(em, LLVMSub, scalar_of(cpu, access_limit(op, address->axis)), point->lanes - 1);
   return both(em, all, compare(em, LLVMIntULT, address->position, signed_max(em, starts, const_i64(em, 0))));
@@ -62,8 +85,10 @@ static Val lane_addresses(CpuEmitter *cpu, const Op *op, const Point *point, con
                  binary(em, LLVMMul, const_ramp(em, 64, point->lanes, 1), address->stride));
 }
 
-static Val clamp(Emitter *em, Val value, int64_t low, int64_t high) {
-  return signed_min(em, signed_max(em, value, const_i64(em, low)), const_i64(em, high));
+/* When LLVM splits a masked load for AVX2 and finds that one half has no true lane, it may load all of that half.
+ * So the mask's bound is made to depend on something that is never true. */
+static Val obscured(CpuEmitter *cpu, Val bound) {
+  return binary(cpu->em, LLVMOr, bound, binary_by(cpu->em, LLVMAShr, cpu->arguments.pid[0], 63));
 }
 
 /* Along a window, the lanes in bounds are one run, so scalars do all but one comparison. */
@@ -74,16 +99,18 @@ static Val lane_mask(CpuEmitter *cpu, const Op *op, const Point *point, const Ad
     Val mask = both(em, address->inside, active_lanes(cpu, point));
     return mask ? splat(em, mask, lanes) : NULL;
   }
-  Val limit = scalar_of(cpu, access_limit(op, address->axis));
+  Val zero = const_i64(em, 0), limit = scalar_of(cpu, access_limit(op, address->axis));
   Val position = signed_min(em, signed_max(em, address->position, const_i64(em, -lanes)), limit);
-  Val first = clamp(em, LLVMBuildNeg(em->builder, position, ""), 0, lanes);
-  Val end = call_overloaded(em, "llvm.umin", 2,
-                            (Val[]){binary(em, LLVMSub, limit, position), const_i64(em, lanes)});
-  end = point->count ? signed_min(em, end, point->count) : end;
-  Val length =
-      choose(em, address->inside, clamp(em, binary(em, LLVMSub, end, first), 0, lanes), const_i64(em, 0));
-  return compare(em, LLVMIntULT, binary(em, LLVMSub, const_ramp(em, 32, lanes, 1), resize(em, first, 32)),
-                 resize(em, length, 32));
+  if (!em->function->specialization.small) { /* Both must fit the lanes' 32 bits, so count from the first. */
+    Val origin = signed_max(em, position, zero);
+    position = binary(em, LLVMSub, position, origin);
+    limit = signed_min(em, binary(em, LLVMSub, limit, origin), const_i64(em, lanes));
+  }
+  if (point->count)
+    limit = signed_min(em, limit, signed_max(em, binary(em, LLVMAdd, position, point->count), zero));
+  limit = obscured(cpu, choose(em, address->inside, limit, zero));
+  return compare(em, LLVMIntULT, binary(em, LLVMAdd, const_ramp(em, 32, lanes, 1), resize(em, position, 32)),
+                 resize(em, limit, 32));
 }
 
 static bool is_contiguous(const CpuEmitter *cpu, const Op *op, const Address *address) {
@@ -93,13 +120,6 @@ static bool is_contiguous(const CpuEmitter *cpu, const Op *op, const Address *ad
 static bool has_masked_form(const CpuEmitter *cpu, const Op *op, const Address *address) {
   int narrowest = cpu->machine->masked_bytes;
   return is_contiguous(cpu, op, address) && narrowest && bytes_of(op->type.element) >= narrowest;
-}
-
-/* When LLVM splits a masked load for AVX2 and finds that one half has no true lane, it may load all of that
- * half. So each lane is made to depend on something that is never true. */
-static Val obscured(CpuEmitter *cpu, Val mask) {
-  Emitter *em = cpu->em;
-  return binary(em, LLVMOr, mask, compare(em, LLVMIntSLT, cpu->arguments.pid[0], const_i64(em, 0)));
 }
 
 static Val load_edge(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address, Val fill) {
@@ -112,7 +132,7 @@ static Val load_edge(CpuEmitter *cpu, const Op *op, const Point *point, const Ad
   return from_memory(em,
                      call_intrinsic(em, "llvm.masked.load", 2,
                                     (LLVMTypeRef[]){LLVMTypeOf(fill), LLVMTypeOf(address->first)}, 3,
-                                    (Val[]){address->first, obscured(cpu, mask), fill}),
+                                    (Val[]){address->first, mask, fill}),
                      element);
 }
 
@@ -161,10 +181,31 @@ Val load_at(CpuEmitter *cpu, const Op *op, const Point *point, const Address *ad
   return get_variable(em, value);
 }
 
+static Val load_run(CpuEmitter *cpu, const Op *op, const Point *point, int step) {
+  Emitter *em = cpu->em;
+  Address address = locate_load(cpu, op, point, cpu->trusts_windows);
+  Point run = *point;
+  if (address.overreads) {
+    run.lanes *= step;
+    run.count = NULL;
+  } else {
+    prefetch_ahead(cpu, op, point, &address);
+  }
+  if (!cpu->is_in_interior || !plan_of(cpu, op)->is_checked_by_line)
+    return load_at(cpu, op, &run, &address, cpu->trusts_windows, scalar_of(cpu, access_value(op, 0)));
+  const OpState *state = &cpu->ops[op->id];
+  Val steps = binary_by(em, LLVMMul, binary(em, LLVMSub, point->at[point->axis], state->line_offset), step);
+  address.first = advance(em, memory_type(em, op->type.element), state->line_start,
+                          binary(em, LLVMMul, steps, address.stride));
+  return load_whole(cpu, op, &run, &address);
+}
+
 Val evaluate_load(CpuEmitter *cpu, const Op *op, const Point *point) {
-  Address address = locate(cpu, op, point, cpu->trusts_windows);
-  prefetch_ahead(cpu, op, point, &address);
-  return load_at(cpu, op, point, &address, cpu->trusts_windows, scalar_of(cpu, access_value(op, 0)));
+  int step = lane_step_at(cpu, op, point), picks[MAX_LANES];
+  Val run = load_run(cpu, op, point, step);
+  for (int lane = 0; lane < point->lanes; lane++)
+    picks[lane] = lane * step;
+  return step == 1 ? run : shuffle(cpu->em, run, run, point->lanes, picks);
 }
 
 Val locate_row(CpuEmitter *cpu, const Op *op, Val row, Val length, Val *is_inside) {
@@ -195,16 +236,42 @@ static void store_whole(CpuEmitter *cpu, const Op *op, const Point *point, const
   }
 }
 
+static void store_masked(Emitter *em, Val value, Val first, Val mask) {
+  call_intrinsic(em, "llvm.masked.store", 2, (LLVMTypeRef[]){LLVMTypeOf(value), LLVMTypeOf(first)}, 3,
+                 (Val[]){value, first, mask});
+}
+
+/* Stores the first `count` lanes, which are fewer than all, with at most one register's masked store. Before
+ * AVX-512, each takes as long as a dozen plain ones. */
+static void store_first_lanes(CpuEmitter *cpu, Val value, kiln_type element, Val first, Val count) {
+  Emitter *em = cpu->em;
+  int lanes = (int)min64(lanes_of(value), cpu->machine->vector_bytes / bytes_of(element));
+  Val last = take_lanes(em, value, 0, lanes);
+  for (int start = lanes; start < lanes_of(value); start += lanes) {
+    Val is_whole = compare(em, LLVMIntSGE, count, const_i64(em, start));
+    Branch branch = begin_if(em, is_whole);
+    store_aligned(em, take_lanes(em, value, start - lanes, lanes),
+                  advance(em, memory_type(em, element), first, const_i64(em, start - lanes)),
+                  bytes_of(element));
+    end_if(em, branch);
+    last = choose(em, is_whole, take_lanes(em, value, start, lanes), last);
+  }
+  Val rest = binary_by(em, LLVMAnd, count, lanes - 1);
+  Branch has_rest = begin_if(em, compare(em, LLVMIntNE, rest, const_i64(em, 0)));
+  store_masked(em, last, advance(em, memory_type(em, element), first, binary(em, LLVMSub, count, rest)),
+               compare(em, LLVMIntULT, const_ramp(em, 32, lanes, 1), resize(em, rest, 32)));
+  end_if(em, has_rest);
+}
+
 static void store_edge(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address, Val value) {
   Emitter *em = cpu->em;
-  Val mask = lane_mask(cpu, op, point, address);
+  kiln_type element = op->type.element;
   if (address->axis < 0 || !has_masked_form(cpu, op, address)) {
-    scatter(cpu, lane_addresses(cpu, op, point, address), mask, value, op->type.element);
-    return;
+    scatter(cpu, lane_addresses(cpu, op, point, address), lane_mask(cpu, op, point, address), value, element);
+  } else if (point->count) {
+    Val count = choose(em, address->inside, signed_max(em, point->count, const_i64(em, 0)), const_i64(em, 0));
+    store_first_lanes(cpu, to_memory(em, value, element), element, address->first, count);
   }
-  value = to_memory(em, value, op->type.element);
-  call_intrinsic(em, "llvm.masked.store", 2, (LLVMTypeRef[]){LLVMTypeOf(value), LLVMTypeOf(address->first)},
-                 3, (Val[]){value, address->first, mask});
 }
 
 void store_at(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address, Val value) {
@@ -253,12 +320,20 @@ void store_rows(CpuEmitter *cpu, const Op *op, Interval rows) {
   set_source_op(em, dot);
 }
 
+static void prefetch_and_store(CpuEmitter *cpu, const void *op, const Point *point) {
+  prefetch_at(cpu, op, point);
+  store_point(cpu, op, point);
+}
+
 void lower_store(CpuEmitter *cpu, const Op *op) {
+  NestShape shape = plan_of(cpu, op)->nest;
   Box inside = box_in_bounds(cpu, op);
   if (cpu->ops[op->id].done_columns)
     leave_out_done_columns(cpu, cpu->ops[op->id].done_columns, &inside);
-  Nest nest = begin_nest(cpu, op->type, plan_of(cpu, op)->nest, inside.axes);
-  prefetch_at(cpu, op, &nest.point);
-  store_point(cpu, op, &nest.point);
+  Nest nest = begin_lines(cpu, op->type, shape, inside.axes);
+  if (shape.axis < 0)
+    prefetch_and_store(cpu, op, &nest.point);
+  else
+    visit_line(cpu, &(LineVisit){op, prefetch_and_store, op}, nest.point, inside.axes[shape.axis]);
   end_nest(cpu, &nest);
 }

@@ -17,15 +17,20 @@ static void open_axis(CpuEmitter *cpu, Nest *nest, int axis, int size, Interval 
     nest->point.count = binary(em, LLVMSub, end, loop.index);
 }
 
+Nest begin_lines(CpuEmitter *cpu, Type type, NestShape shape, const Interval *intervals) {
+  Nest nest = {.point = {.axis = shape.lanes > 1 ? shape.axis : -1, .lanes = shape.lanes}};
+  for (int outer = 0; outer < type.rank; outer++)
+    if (outer != shape.axis)
+      open_axis(cpu, &nest, outer, type.shape[outer], intervals ? intervals[outer] : (Interval){0});
+  cpu->nest++;
+  return nest;
+}
+
 Nest begin_nest(CpuEmitter *cpu, Type type, NestShape shape, const Interval *intervals) {
   int axis = shape.axis;
-  Nest nest = {.point = {.axis = shape.lanes > 1 ? axis : -1, .lanes = shape.lanes}};
-  for (int outer = 0; outer < type.rank; outer++)
-    if (outer != axis)
-      open_axis(cpu, &nest, outer, type.shape[outer], intervals ? intervals[outer] : (Interval){0});
+  Nest nest = begin_lines(cpu, type, shape, intervals);
   if (axis >= 0)
     open_axis(cpu, &nest, axis, type.shape[axis], intervals ? intervals[axis] : (Interval){0});
-  cpu->nest++;
   return nest;
 }
 

@@ -1,10 +1,16 @@
 /* The nests that fill the buffers of stored tiles. */
 #include "lower/cpu/emission.h"
 
-/* Every member is computed before any is written, since one may overwrite a carried tile that another reads.
- * `partials` has each reduction's variable, and NULL for each tile. */
-static void compute_members(CpuEmitter *cpu, const SharedNest *shared, const Val *partials,
-                            const Point *point) {
+typedef struct Members {
+  const SharedNest *shared;
+  Val partials[MAX_NEST_MEMBERS]; /* each reduction's variable, and NULL for each tile */
+} Members;
+
+/* Every member is computed before any is written, since one may overwrite a carried tile that another reads. */
+static void compute_members(CpuEmitter *cpu, const void *context, const Point *point) {
+  const Members *members = context;
+  const SharedNest *shared = members->shared;
+  const Val *partials = members->partials;
   Val values[MAX_NEST_MEMBERS] = {0};
   for (int i = 0; i < shared->count; i++) {
     const Op *op = shared->members[i];
@@ -28,19 +34,13 @@ static void compute_members(CpuEmitter *cpu, const SharedNest *shared, const Val
 static void lower_shared_nest(CpuEmitter *cpu, const SharedNest *shared, NestShape shape) {
   Type type = member_tile(shared->members[0])->type;
   int axis = shape.axis < 0 ? 0 : shape.axis;
-  Val partials[MAX_NEST_MEMBERS] = {0};
+  Members members = {shared, {0}};
+  Val *partials = members.partials;
   Nest lines = begin_nest(cpu, with_size(type, axis, 1), (NestShape){-1, 1}, NULL);
   for (int i = 0; i < shared->count; i++)
     partials[i] = shared->members[i]->code == OP_REDUCE ? begin_line(cpu, shared->members[i]) : NULL;
 
-  Nest line = begin_nest(cpu, (Type){KILN_NO_TYPE, 1, {type.shape[axis]}}, (NestShape){0, shape.lanes}, NULL);
-  Point point = lines.point;
-  point.at[axis] = line.point.at[0];
-  point.axis = shape.axis;
-  point.lanes = shape.lanes;
-  point.count = line.point.count;
-  compute_members(cpu, shared, partials, &point);
-  end_nest(cpu, &line);
+  visit_line(cpu, &(LineVisit){last_member(shared), compute_members, &members}, lines.point, (Interval){0});
 
   for (int i = 0; i < shared->count; i++)
     if (partials[i])

@@ -3,8 +3,7 @@
 
 #include "base/bits.h"
 
-/* Where the operand of a plain view has the elements at `point`. */
-static Point through_view(CpuEmitter *cpu, const Op *op, const Point *point) {
+Point through_view(CpuEmitter *cpu, const Op *op, const Point *point) {
   Type from = arg(op, 0)->type;
   Point moved = {{0}, -1, point->lanes, point->count, point->deinterleaved_ways};
   for (int axis = 0; axis < from.rank; axis++)

@@ -49,17 +49,6 @@ typedef struct Fuser {
   int open_count;
 } Fuser;
 
-/* Views that only change the coordinates. */
-static bool is_plain_view(const Op *op) {
-  return op->code == OP_BROADCAST || op->code == OP_PERMUTE || op->code == OP_SLICE ||
-         (op->code == OP_RESHAPE && same_but_unit_axes(op->type, arg(op, 0)->type));
-}
-
-static bool is_slow(const Op *op) {
-  return op_table[op->code].flags & PRELUDE || op->code == OP_DIV || op->code == OP_SQRT ||
-         op->code == OP_RANDOM_BITS;
-}
-
 static int recompute_cost(const Fuser *f, const Op *op) {
   if (is_slow(op) || !(is_elementwise(op->code) || is_plain_view(op) || op->code == OP_ARANGE))
     return CHEAP_OPS + 1;

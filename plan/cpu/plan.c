@@ -21,7 +21,12 @@ static void plan_flow(CpuPlanner *p, const Op *op) {
 
 static void plan_block(CpuPlanner *p, const Block *block) {
   FOR_EACH_OP (op, block) {
-    if (op->code == OP_LOAD || op->code == OP_STORE)
+    const SharedNest *shared = op_plan(p->plan, op)->shared;
+    if (op->code == OP_LOAD)
+      plan_load(p, op);
+    else if (op->code == OP_WHERE)
+      plan_where(p, op);
+    else if (op->code == OP_STORE)
       check_contiguity(p, op);
     if (is_flow(op))
       plan_flow(p, op);
@@ -35,6 +40,8 @@ static void plan_block(CpuPlanner *p, const Block *block) {
       plan_atomic(p, op);
     else if (is_stored(p, op))
       plan_stored_tile(p, op);
+    if (shared ? op == last_member(shared) : op->code == OP_STORE)
+      plan_interior(p, op);
   }
 }
 

@@ -65,6 +65,12 @@ int64_t buffer_strides(const CpuMachine *machine, Type type, int64_t *strides);
 
 /* Views */
 
+/* Views that only change the coordinates. */
+static inline bool is_plain_view(const Op *op) {
+  return op->code == OP_BROADCAST || op->code == OP_PERMUTE || op->code == OP_SLICE ||
+         (op->code == OP_RESHAPE && same_but_unit_axes(op->type, arg(op, 0)->type));
+}
+
 /* Whether a vector along a merged axis is made by interleaving one for each position on the inner axis.
  * Otherwise it is made of runs along that axis. */
 static inline bool is_interleaved(AxisSource source) {
@@ -294,6 +300,16 @@ typedef struct OpPlan {
   SharedNest *shared; /* NULL for a nest of any other kind; it may have only this member */
   Transposition transposition;
   Prefetch prefetch;
+  bool
+      has_interior; /* The nest finds where in each line its loads are in bounds, and checks nothing there. */
+
+  /* WHERE: its condition changes at most once along any axis, so a vector's ends tell whether it needs only one
+   * side. It skips the other. */
+  bool skips_sides;
+
+  /* LOAD */
+  bool is_checked_by_line; /* It is among those of a nest that `has_interior`. */
+  int lane_step; /* If not 0, it gathers at this stride along its last axis, so it loads a run and picks from that. */
 
   const Op *next_load;     /* LOAD: the next iteration's, whose lines it prefetches; see next_loads.c */
   bool packs_columns;      /* DOT: it takes ROWS_BY_COLUMNS, unless A is stored. */

@@ -8,8 +8,8 @@
  *   atomics.c          decides which atomics add whole rows
  *   fusion.c           decides which tiles are stored, which share a nest, and which update a carried tile
  *
- * It then walks the ops in order, giving out scratch by scratch.c, and plans each with nests.c, loops.c or
- * dots.c. */
+ * It then walks the ops in order, giving out scratch by scratch.c, and plans each with nests.c, checks.c,
+ * loops.c or dots.c. */
 #ifndef KILN_PLAN_CPU_PLANNER_H
 #define KILN_PLAN_CPU_PLANNER_H
 
@@ -58,6 +58,11 @@ static inline bool is_stored(const CpuPlanner *p, const Op *op) {
 static inline bool is_fusible(const Op *op) {
   return op->type.rank > 0 && (is_elementwise(op->code) || op_table[op->code].class == CLASS_VIEW ||
                                op->code == OP_ARANGE || op->code == OP_LOAD);
+}
+
+static inline bool is_slow(const Op *op) {
+  return op_table[op->code].flags & PRELUDE || op->code == OP_DIV || op->code == OP_SQRT ||
+         op->code == OP_RANDOM_BITS;
 }
 
 /* The axis of a memory op's tile that runs along its tensor's memory, or -1. */
@@ -113,6 +118,15 @@ typedef LIST(NextLoad) NextLoads;
 
 /* Adds ops that nothing uses, so no pass may remove dead code afterwards. */
 NextLoads find_next_loads(Function *function);
+
+/* checks.c */
+
+void plan_load(CpuPlanner *p, const Op *load);
+
+void plan_where(CpuPlanner *p, const Op *where);
+
+/* For a store, or the last member of a shared nest. */
+void plan_interior(CpuPlanner *p, const Op *op);
 
 /* transpose.c */
 

@@ -68,6 +68,8 @@ static void print_nest(CpuPrinter *p, const Op *op) {
     PUT(p, ", %d lanes along axis %d", plan->nest.lanes, plan->nest.axis);
   else
     PUT(p, ", one element at a time");
+  if (plan->has_interior)
+    PUT(p, ", with bounds checked by the line");
   if (prefetch->parts)
     PUT(p, ", prefetching %d/%d of the next %s", prefetch->parts, PREFETCH_PARTS,
         tensor_name(p->plan->function, prefetch->load.access));

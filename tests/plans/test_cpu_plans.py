@@ -320,3 +320,16 @@ def test_only_cheap_outer_products_are_unrolled(plan_of, term, loops):
 """
     text = plan_of(source, "x86-64-v3").text
     assert text.count("| for, carrying") == text.count("|   f32[32, 64] @") == loops
+
+
+def test_a_stencil_checks_each_line_once_and_loads_at_its_stride(plan_of):
+    source = """kernel pool(x: f32[H, W], out y: f32[R, N])
+  grid R
+{
+  let row, column = 2 * pid(0), 2 * arange(64)
+  y[pid(0), 0 +: 64] = x[row, column] + x[row, column + 1] + x[row + 1, column] + x[row + 1, column + 1]
+}
+"""
+    plan = plan_of(source, "x86-64-v3")
+    assert "with bounds checked by the line" in plan and plan.remarks == []
+    assert plan_of(source, "x86-64-v3", edits=[("2 * arange", "5 * arange")]).has_remark("gathers", "y[pid")
