@@ -10,6 +10,7 @@ static OpKernel grid_sample = {.text = grid_sample_text, .name = "grid_sample", 
 
 enum {
   FEWEST_LANES = 8,
+  MOST_COPIES = 8,      /* Copying this many elements costs about as much as gathering the taps of one. */
   CHANNELS_IN_RUN = 64, /* This many share the work of locating a point. */
 };
 
@@ -36,15 +37,29 @@ static bool check_operands(OpCall *op, const kiln_tensor *x, const kiln_tensor *
   return op_kind(op, x, KIND_FLOAT, "x") && op_kind(op, grid, KIND_FLOAT, "the grid");
 }
 
-/* Where a gather is scalar code, one that strides through the channels is the cheaper, and whole rows of
- * channels add atomically at the speed of stores. */
+/* `x` with its channels first or last in memory. It is a launch of its own, which transposes in blocks. */
+static kiln_tensor *laid_out(OpCall *op, kiln_tensor *x, bool channels_last) {
+  if (is_channels_last(x) == channels_last)
+    return x;
+  kiln_tensor *copy = op_empty_spatial(op, &x->layout, x->type, channels_last);
+  op_store(op, copy, x);
+  return copy;
+}
+
+/* Where a gather is scalar code, it pays to move the channels last and back, unless the points are few. */
 static void choose_tile(const OpCall *op, const kiln_tensor *x, Sampling *sampling) {
   int64_t channels = x->layout.shape[1];
-  sampling->by_channel = channels >= FEWEST_LANES && (is_channels_last(x) || op->device->has_fast_scalars);
+  bool transposes =
+      op->device->has_fast_scalars && layout_size(&sampling->result) >= size_of(x) / MOST_COPIES;
+  sampling->by_channel = channels >= FEWEST_LANES && (is_channels_last(x) || transposes);
   sampling->channels = sampling->by_channel ? min64(lanes_for(channels), CHANNELS_IN_RUN) : 1;
   define(&sampling->defines, "BY_CHANNEL", sampling->by_channel);
   define(&sampling->defines, "BC", sampling->channels);
   define(&sampling->defines, "BP", sampling->by_channel ? 1024 / sampling->channels : 128);
+}
+
+static kiln_tensor *for_tiles(OpCall *op, const Sampling *sampling, kiln_tensor *x) {
+  return sampling->by_channel ? laid_out(op, x, true) : x;
 }
 
 static bool pose(OpCall *op, kiln_tensor *x, kiln_tensor *grid, const kiln_grid_options *given,
@@ -77,12 +92,12 @@ kiln_tensor *kiln_grid_sample(kiln_tensor *x, kiln_tensor *grid, const kiln_grid
   Sampling sampling;
   if (!op_begin(&op, "grid_sample", TENSORS(x, grid), NO_TENSORS) || !pose(&op, x, grid, options, &sampling))
     return op_end(&op, NULL);
-  kiln_tensor *y = op_empty_spatial(&op, &sampling.result, x->type, is_channels_last(x));
+  kiln_tensor *y = op_empty_spatial(&op, &sampling.result, x->type, sampling.by_channel);
   op_launch(&op, &(OpLaunch){&grid_sample, x->type,
-                             TENSORS(as_volume(x), sampling.grid, kiln_reshape(y, sampling.points, 3),
-                                     kiln_scalar_int(CHANNELS_IN_RUN)),
+                             TENSORS(as_volume(for_tiles(&op, &sampling, x)), sampling.grid,
+                                     kiln_reshape(y, sampling.points, 3), kiln_scalar_int(CHANNELS_IN_RUN)),
                              .defines = defines_of(&sampling.defines)});
-  return op_end(&op, y);
+  return op_end(&op, laid_out(&op, y, is_channels_last(x)));
 }
 
 /* Zeros of x's shape for the kernel to add to, with no samples unless they are wanted. */
@@ -109,15 +124,12 @@ kiln_status kiln_grid_sample_backward(kiln_tensor *grad, kiln_tensor *x, kiln_te
   define(&sampling.defines, "WANTS_X", grad_x != NULL);
   define(&sampling.defines, "WANTS_GRID", grad_grid != NULL);
   op_launch(&op, &(OpLaunch){&grid_sample_backward, x->type,
-                             TENSORS(kiln_reshape(grad, sampling.points, 3), as_volume(x), sampling.grid,
-                                     as_volume(sums), slopes),
+                             TENSORS(kiln_reshape(for_tiles(&op, &sampling, grad), sampling.points, 3),
+                                     as_volume(for_tiles(&op, &sampling, x)), sampling.grid, as_volume(sums),
+                                     slopes),
                              .defines = defines_of(&sampling.defines)});
-  if (grad_x && sampling.by_channel == is_channels_last(x)) {
-    results[0] = op_cast(&op, sums, x->type);
-  } else if (grad_x) {
-    results[0] = op_empty_spatial(&op, &x->layout, x->type, is_channels_last(x));
-    op_store(&op, results[0], sums);
-  }
+  if (grad_x)
+    results[0] = laid_out(&op, op_cast(&op, sums, x->type), is_channels_last(x));
   if (grad_grid)
     results[1] = kiln_reshape(slopes, grid->layout.shape, grid->layout.rank);
   return op_end_wanted(&op, results, wanted, 2);

@@ -1,6 +1,7 @@
 /* Interpolation and its gradient. */
 #include "tensor/ops/interpolate.h"
 
+#include "tensor/ops/pool.h"
 #include "tensor/ops/separable.h"
 #include "tensor/ops/strips.h"
 
@@ -25,10 +26,10 @@ static bool check_mode(OpCall *op, kiln_interpolation mode, bool align_corners, 
   return op_ok(op);
 }
 
-/* The whole factor by which a row is widened, if that is small enough for a tile to have its phases; or 0. */
-static int64_t phase_count(const kiln_tensor *x, const kiln_tensor *y, bool align_corners) {
-  int64_t from = x->layout.shape[x->layout.rank - 1], to = y->layout.shape[y->layout.rank - 1];
-  return !align_corners && to % from == 0 && to / from <= MAX_PHASES ? to / from : 0;
+/* The whole factor by which an axis is stretched, if that is small enough for a tile to have its phases; or 0. */
+static int64_t small_factor(const kiln_tensor *x, const kiln_tensor *y, int axis) {
+  int64_t from = x->layout.shape[axis], to = y->layout.shape[axis];
+  return to % from == 0 && to / from <= MAX_PHASES ? to / from : 0;
 }
 
 static kiln_tensor *resample(OpCall *op, kiln_tensor *x, const Strided *shape, int taps, bool align_corners) {
@@ -37,7 +38,7 @@ static kiln_tensor *resample(OpCall *op, kiln_tensor *x, const Strided *shape, i
     return y;
   /* All columns are in bounds and most are blended only once, so a gather costs little. */
   bool by_channel = tiles_by_channel(op, y, true);
-  int64_t factor = by_channel ? 0 : phase_count(x, y, align_corners);
+  int64_t factor = by_channel || align_corners ? 0 : small_factor(x, y, shape->rank - 1);
   /* A CPU keeps lines in memory, so there a few whole vectors are as quickly loaded again. */
   bool carries = !by_channel || taps > 2 || !op->device->has_fast_scalars;
   DefineList defines = {{{"RANK", shape->rank - 2},
@@ -46,8 +47,9 @@ static kiln_tensor *resample(OpCall *op, kiln_tensor *x, const Strided *shape, i
                          {"FACTOR", factor},
                          {"CARRIES", carries}},
                         5};
-  op_launch_strips(op, (OpLaunch){&interpolate, x->type, .args = TENSORS(x, y)}, defines,
-                   (Strips){by_channel, factor ? factor : 1, ROWS_IN_STRIP});
+  op_launch_strips(
+      op, (OpLaunch){&interpolate, x->type, .args = TENSORS(x, y)}, defines,
+      (Strips){by_channel, factor ? factor : 1, op->device->prefetches ? 4 * ROWS_IN_STRIP : ROWS_IN_STRIP});
   return y;
 }
 
@@ -62,6 +64,18 @@ kiln_tensor *kiln_interpolate(kiln_tensor *x, const int64_t *sizes, int size_cou
   return op_end(&op, ok ? resample(&op, x, &shape, taps, align_corners) : NULL);
 }
 
+/* Whether the nearest mode copies each element to a small block of the result. The blocks are `windows`. */
+static bool copies_to_blocks(const kiln_tensor *x, const kiln_tensor *y, Windows *windows) {
+  windows->rank = x->layout.rank - 2;
+  for (int i = 0; i < windows->rank; i++) {
+    int64_t factor = small_factor(x, y, i + 2);
+    if (!factor)
+      return false;
+    windows->axes[i] = (WindowAxis){factor, factor, 0, 1};
+  }
+  return true;
+}
+
 kiln_tensor *kiln_interpolate_backward(kiln_tensor *grad, kiln_tensor *x, kiln_interpolation mode,
                                        bool align_corners) {
   OpCall op;
@@ -69,6 +83,12 @@ kiln_tensor *kiln_interpolate_backward(kiln_tensor *grad, kiln_tensor *x, kiln_i
   if (!op_begin(&op, "interpolate_backward", TENSORS(grad, x), NO_TENSORS) ||
       !op_resized_grad(&op, grad, x) || !check_mode(&op, mode, align_corners, &taps))
     return op_end(&op, NULL);
+  Windows blocks;
+  if (taps == 1 && copies_to_blocks(x, grad, &blocks)) {
+    kiln_tensor *grad_x = op_empty_spatial(&op, &x->layout, x->type, is_channels_last(x));
+    op_sum_pool(&op, grad, grad_x, &blocks);
+    return op_end(&op, grad_x);
+  }
   Separable separable = {SEPARABLE_INTERPOLATION_GRADIENT, .align_corners = align_corners};
   for (int i = 0; i < KILN_MAX_SPATIAL_RANK; i++)
     separable.windows.axes[i].taps = taps;

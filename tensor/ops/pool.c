@@ -1,4 +1,6 @@
 /* Pools and their gradients, and unfold. */
+#include "tensor/ops/pool.h"
+
 #include "tensor/ops/along.h"
 #include "tensor/ops/separable.h"
 #include "tensor/ops/strips.h"
@@ -15,7 +17,7 @@ enum {
   ROWS_IN_STRIP = 4,
 };
 
-typedef enum WindowUse { MAXIMUM, MEAN, UNFOLD } WindowUse;
+typedef enum WindowUse { MAXIMUM, MEAN, SUM, UNFOLD } WindowUse;
 
 typedef struct Pooling {
   Windows windows; /* Adaptive windows have no taps. */
@@ -104,12 +106,17 @@ static DefineList pool_defines(const Pooling *pool, bool has_phases) {
 static void launch_forward(OpCall *op, OpKernel *kernel, Tensors args, const Pooling *pool, WindowUse use) {
   bool by_channel = tiles_by_channel(op, args.items[args.count - 1], suits_phases(pool));
   DefineList defines = pool_defines(pool, !by_channel && suits_phases(pool));
-  if (use == MEAN) {
+  if (use != MAXIMUM) {
     define(&defines, "MEANS", true);
+    define(&defines, "DIVIDES", use == MEAN);
     define(&defines, "EXCLUDE_PADDING", pool->exclude_padding);
   }
   op_launch_strips(op, (OpLaunch){kernel, args.items[0]->type, args, .inlined = inlined_input(pool)}, defines,
                    (Strips){by_channel, 1, ROWS_IN_STRIP});
+}
+
+void op_sum_pool(OpCall *op, kiln_tensor *x, kiln_tensor *y, const Windows *windows) {
+  launch_forward(op, &pool_kernel, TENSORS(x, y), &(Pooling){.windows = *windows}, SUM);
 }
 
 /* Ends the op. `pool` is NULL if it has failed. */

@@ -2,11 +2,12 @@
 
 #include "base/bits.h"
 #include "tensor/ops/along.h"
+#include "tensor/ops/moments.h"
 
 extern const char separable_text[];
 static OpKernel weigh_axis = {.text = separable_text, .name = "weigh_axis", .is_untimed = true};
 
-enum { TILE_ELEMENTS = 2048, SHORT_AXIS = 16, LONGEST_GATHER = 64 };
+enum { TILE_ELEMENTS = 2048, SHORT_AXIS = 16, LONGEST_GATHER = 64, LONGEST_RUN = 16 };
 
 /* Brings that axis of x to `size`. */
 static kiln_tensor *pass(OpCall *op, kiln_tensor *x, int axis, int64_t size, kiln_type type,
@@ -17,14 +18,17 @@ static kiln_tensor *pass(OpCall *op, kiln_tensor *x, int axis, int64_t size, kil
   int64_t inner =
       along.inner < SHORT_AXIS ? INT64_C(1) << ceil_log2(max64(along.inner, 1)) : lanes_for(along.inner);
   int64_t length = min64(TILE_ELEMENTS / inner, size <= SHORT_AXIS ? SHORT_AXIS : LONGEST_GATHER);
-  op_launch(
-      op,
-      &(OpLaunch){&weigh_axis, x->type,
-                  TENSORS(view_along(x, along), view_along(y, (Along){along.outer, size, along.inner})),
-                  .defines = DEFINES({"RULE", separable->rule}, {"TAPS", window.taps}, {"S", window.stride},
-                                     {"P", window.padding}, {"ALIGN_CORNERS", separable->align_corners},
-                                     {"EXCLUDE_PADDING", separable->exclude_padding},
-                                     {"BO", TILE_ELEMENTS / inner / length}, {"BM", length}, {"BI", inner})});
+  int64_t outer = TILE_ELEMENTS / inner / length;
+  int64_t tiles = ceil_div(along.outer, outer) * ceil_div(along.inner, inner) * ceil_div(size, length);
+  int64_t run = min64(max64(tiles / plenty_of_programs(op->device), 1), LONGEST_RUN);
+  op_launch(op, &(OpLaunch){
+                    &weigh_axis, x->type,
+                    TENSORS(view_along(x, along), view_along(y, (Along){along.outer, size, along.inner}),
+                            kiln_scalar_int(run)),
+                    .defines = DEFINES({"RULE", separable->rule}, {"TAPS", window.taps}, {"S", window.stride},
+                                       {"P", window.padding}, {"ALIGN_CORNERS", separable->align_corners},
+                                       {"EXCLUDE_PADDING", separable->exclude_padding}, {"BO", outer},
+                                       {"BM", length}, {"BI", inner})});
   return y;
 }
 

@@ -137,7 +137,7 @@ const Case interpolate_cases[] = {
     {"interpolate/bicubic_tripled", interpolate, TYPE(F32),
      PROBLEM({4, {1, 2, 5, 9}}, {4, {1, 2, 15, 27}}, KILN_INTERPOLATION_CUBIC)},
     {"interpolate/nearest_quadrupled", interpolate, TYPE(BF16) | TYPE(U8),
-     PROBLEM({4, {2, 2, 3, 9}}, {4, {2, 2, 7, 36}})},
+     PROBLEM({4, {2, 2, 3, 9}}, {4, {2, 2, 9, 36}})},
     {"interpolate/known_answers", known_answers, FLOATS, PLAIN},
     {"interpolate/nearest_rounding", nearest_rounding, TYPE(F32), PLAIN},
     {"interpolate/errors", errors, TYPE(F32), PLAIN},
