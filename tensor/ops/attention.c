@@ -4,6 +4,8 @@
 #include "tensor/ops/attention_problem.h"
 #include "tensor/ops/windows.h"
 
+#include <math.h>
+
 extern const char attention_text[];
 static OpKernel by_tiles = {.text = attention_text, .name = "attention"};
 static OpKernel decode = {.text = attention_text, .name = "attention_decode", .is_untimed = true};
@@ -49,18 +51,17 @@ static void attend_by_tiles(OpCall *op, const Attention *a, Results results) {
 
 /* Decoding */
 
-/* The number of parts, up to `most`, whose waves of programs end soonest. */
+/* When the last wave of programs ends, in units of a program that takes all the keys. */
+static double duration(const DeviceTraits *device, int64_t programs, double parts) {
+  double wave = fmax(device->cores * device->programs_per_core, device->balanced_programs);
+  return ceil((double)programs * parts / wave) * (1 / parts + part_overhead);
+}
+
 static int64_t count_parts(const DeviceTraits *device, int64_t programs, int64_t most) {
-  int64_t wave = max64((int64_t)device->cores * device->programs_per_core, device->balanced_programs),
-          best = 1;
-  double shortest = (double)ceil_div(programs, wave) * (1 + part_overhead);
-  for (int64_t parts = 2; parts <= min64(most, MOST_PARTS); parts++) {
-    double time = (double)ceil_div(programs * parts, wave) * (1 / (double)parts + part_overhead);
-    if (time < shortest) {
-      shortest = time;
+  int best = 1;
+  for (int parts = 2; parts <= min64(most, MOST_PARTS); parts++)
+    if (duration(device, programs, parts) < duration(device, programs, best))
       best = parts;
-    }
-  }
   return best;
 }
 
@@ -176,7 +177,7 @@ static bool check_paging(OpCall *op, const Attention *a, const kiln_tensor *q, c
 /* Only the kernel knows which entries are in use, so the host must not judge the table by its range. A product
  * with 1 has no known range, and is never computed. */
 static BoundsCheck check_pages_in_use(OpCall *op, kiln_tensor *table, int64_t count) {
-  if (table->allows_out_of_range || count == 0)
+  if (table->allows_out_of_range)
     return (BoundsCheck){0};
   return op_check_bounds(op, kiln_multiply(table, kiln_scalar_int(1)), 0, count);
 }

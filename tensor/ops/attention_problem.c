@@ -145,7 +145,7 @@ bool attention_prepare(OpCall *op, Attention *a, kiln_tensor *q, kiln_tensor *k,
 int64_t head_bytes(const Attention *a) {
   int64_t elements = 0;
   for (int i = 0; i < 2; i++)
-    elements += INT64_C(1) << ceil_log2(max64(from_end(i ? a->v : a->k, -1), 16));
+    elements += INT64_C(1) << ceil_log2(min64(max64(from_end(i ? a->v : a->k, -1), 16), INT32_MAX));
   return elements * bytes_of(a->type);
 }
 

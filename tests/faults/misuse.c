@@ -93,12 +93,17 @@ typedef struct Arguments {
   int axes[LIST], count, mode;
   kiln_type type;
   bool flag;
+  kiln_attention_options attention;
   kiln_conv_options conv;
   kiln_window_options window;
   kiln_quantization scheme;
 } Arguments;
 
 static void draw_options(Arguments *a) {
+  a->attention =
+      (kiln_attention_options){sizeof a->attention,           .causal = a->flag,
+                               .window_before = any_number(), .dropout = below(4) ? 0 : any_real(),
+                               .seed = kiln_scalar_int(1),    .query_offsets = below(4) ? NULL : a->indices};
   a->conv = (kiln_conv_options){sizeof a->conv, .transposed = a->flag};
   a->conv.groups = below(4) ? 1 : any_number();
   a->window = (kiln_window_options){sizeof a->window, .ceil_mode = a->flag};
@@ -185,7 +190,9 @@ static void draw_arguments(Arguments *a) {
   OP(matmul, X, Y)                                                                                           \
   OP(softmax, X, AXIS)                                                                                       \
   OP(layer_norm, X, a->vector, NULL, AXIS, a->reals[0])                                                      \
-  OP(attention, X, Y, Z, a->vector, NULL)                                                                    \
+  OP(attention, X, Y, Z, a->vector, &a->attention)                                                           \
+  OP(paged_attention, X, Y, Z, tensor_of(2, KILN_I32), a->indices, NULL, &a->attention)                      \
+  OP(grouped_matmul, X, tensor_of(2 + a->flag, any_type()), a->indices)                                      \
   OP(quantize, X, a->vector, NULL, &a->scheme)                                                               \
   OP(from_quantized_parts, kiln_astype(X, a->flag ? KILN_U8 : KILN_I8), Y, NULL, &a->scheme, a->type)        \
   OP(conv, X, Y, a->vector, &a->conv)                                                                        \
@@ -203,6 +210,8 @@ static void draw_arguments(Arguments *a) {
   OP(interpolate_backward, Y, X, (kiln_interpolation)a->mode, a->flag)
 
 #define STATUS_OPS(OP)                                                                                       \
+  OP(attention_backward, X, X, Y, Y, a->vector, X, tensor_of(call.rank - (call.rank > 0), KILN_F32), NULL,   \
+     &a->attention, NULL, &first, NULL, a->flag ? &second : NULL)                                            \
   OP(split, X, a->numbers, 1, AXIS, &first)                                                                  \
   OP(topk, X, a->numbers[0], AXIS, a->flag, &first, &second)                                                 \
   OP(calibrate, X, &a->scheme, &first, &second)
@@ -246,7 +255,8 @@ static void try_op(Op op) {
   if (call.is_slow || size > SMALL)
     return;
   status = kiln_to_host(result, elements, (size_t)size * kiln_type_size(kiln_tensor_type(result)));
-  EXPECT(status == KILN_OK || (status == KILN_ERROR_INDEX && strstr(kiln_error_message(), names[op])));
+  bool is_bad_index = status == KILN_ERROR_INDEX || status == KILN_ERROR_ASSERTION;
+  EXPECT(status == KILN_OK || (is_bad_index && strstr(kiln_error_message(), names[op])));
   faults->readings++;
 }
 
