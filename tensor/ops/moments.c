@@ -11,7 +11,8 @@ static OpKernel moments = {.text = moments_text, .name = "moments", .is_untimed 
                 join_moments = {.text = moments_text, .name = "join_moments", .is_untimed = true};
 
 enum {
-  MOST_TERMS_IN_LANE = 256,          /* Then their rounding errors do not show. */
+  FEWEST_TERMS_IN_PART = 256,        /* Then the parts are little beside the elements of a result. */
+  MOST_TERMS_IN_LANE = 512,          /* Then their rounding errors do not show. */
   FEWEST_ELEMENTS_IN_PART = 1 << 14, /* Less work does not pay for the launch that joins the parts. */
   WAVES = 4, /* A device gets this many times the programs that would just hide latency. */
 };
@@ -35,7 +36,7 @@ static MomentTile narrow_tile(const int64_t *shape, bool by_rows) {
     return (MomentTile){1, shape[1] <= 8 ? 8 : shape[1] <= 128 ? 64 : 256, 1, 4};
   if (shape[3] <= 64)
     return (MomentTile){1, 8, shape[3] <= 8 ? 8 : 64, 1};
-  return (MomentTile){1, 1, shape[3] <= 512 ? 256 : 1024, 1};
+  return (MomentTile){1, 1, shape[3] <= 256 ? round_up(shape[3], 32) : shape[3] <= 512 ? 512 : 1024, 1};
 }
 
 /* Without a prefetcher, only the size of a tile keeps enough loads in flight. */
@@ -65,6 +66,7 @@ MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x) {
   int64_t programs = max64(shape[0] * ceil_div(shape[1], tile.kept), 1);
   int64_t elements = tiles * tile.rows * tile.kept * tile.along * tile.steps;
   int64_t parts = min64(plenty_of_programs(op->device) / programs, elements / FEWEST_ELEMENTS_IN_PART);
+  parts = min64(parts, shape[2] * shape[3] / FEWEST_TERMS_IN_PART);
   parts = max64(parts, ceil_div(tiles * tile.steps, MOST_TERMS_IN_LANE));
   return (MomentTiling){by_rows,
                         parts > 1 ? ceil_div(tiles, ceil_div(tiles, parts)) : 1, /* Each part gets a tile. */
