@@ -109,6 +109,21 @@ static void count_shape(Estimator *e, const Op *op, double elements) {
   }
 }
 
+static bool contains(const Op *flow, Opcode code) {
+  bool does = flow->code == code;
+  for (int i = 0; is_flow(flow) && i < 2 && flow->blocks[i]; i++)
+    FOR_EACH_OP (op, flow->blocks[i])
+      does = does || contains(op, code);
+  return does;
+}
+
+/* After the dots, a branch that loops with none is taken to redo their work in a rare case, such as a NaN. */
+static double branch_share(const Estimator *e, const Op *branch) {
+  bool is_fallback = e->total.multiply_adds > 0 && !branch->block->owner && contains(branch, OP_FOR) &&
+                     !contains(branch, OP_DOT);
+  return is_fallback ? 0 : 0.5;
+}
+
 static void count_block(Estimator *e, const Block *block, double times) {
   Workload *total = &e->total;
   FOR_EACH_OP (op, block) {
@@ -116,7 +131,7 @@ static void count_block(Estimator *e, const Block *block, double times) {
     if (e->slots)
       range_of(e->function, op); /* in order, so that it never recurses far */
     if (is_flow(op)) {
-      double iterations = times * (is_loop(op) ? iteration_count(e, op) : 0.5);
+      double iterations = times * (is_loop(op) ? iteration_count(e, op) : branch_share(e, op));
       total->iterations += is_loop(op) ? iterations : 0;
       for (int i = 0; i < 2 && op->blocks[i]; i++)
         count_block(e, op->blocks[i], iterations);
