@@ -25,10 +25,10 @@ static void load_boxes(RoleEmitter *gpu, const OperandBuffer *buffer, Val base, 
   for (const Index *box = buffer->boxes.items + first; box < buffer->boxes.items + end; box++) {
     Val coordinates[MAX_MAP_RANK];
     Val address = advance_bytes(em, base, const_i32(em, shared_offset(&buffer->layout, *box)));
-    box_coordinates(gpu, buffer->source, buffer->tensor_map, &(Layout){0}, *box, coordinates);
+    box_coordinates(gpu, copied_load(buffer), buffer->tensor_map, &(Layout){0}, *box, coordinates);
     (buffer->is_multicast ? gpu->target->tma_multicast
                           : gpu->target->tma_load)(em, address, gpu->entry->tensor_maps[buffer->tensor_map],
-                                                   buffer->source->access.rank, coordinates, full);
+                                                   copied_load(buffer)->access.rank, coordinates, full);
   }
 }
 

@@ -34,9 +34,22 @@ bool can_pipeline(const GpuPlanner *p, const Op *tile) {
   return !producer_obstacle(p, tile) && !specialization_obstacle(p);
 }
 
+/* Whether the source is a block such as [N, H, W, C] of a tensor, as a matrix with the same last axis. One box of
+ * TMA lays that out as it does a matrix's rows. */
+static bool merges_windows(const GpuPlanner *p, const OperandBuffer *buffer) {
+  const Op *matrix = buffer->source, *load = copied_load(buffer);
+  if (load == matrix || load->code != OP_LOAD || load->block != matrix->block || load->access.gather_rank)
+    return false;
+  int last = load->type.rank - 1;
+  return buffer->axis == 1 && load->type.shape[last] == matrix->type.shape[1] &&
+         contiguity_of(p->function, load).axis == last && buffer->extents[0] == matrix->type.shape[0] &&
+         box_of(buffer).rows == matrix->type.shape[0];
+}
+
 /* Why the buffer is not a plain copy of part of a tensor, or NULL if it is. */
 static const char *copy_obstacle(const GpuPlanner *p, const OperandBuffer *buffer) {
-  const Op *load = buffer->source;
+  bool is_block = merges_windows(p, buffer);
+  const Op *load = is_block ? copied_load(buffer) : buffer->source;
   if (load->code != OP_LOAD)
     return "it is computed after it is loaded";
   const TensorFacts *facts = access_facts(p->function, load);
@@ -46,7 +59,7 @@ static const char *copy_obstacle(const GpuPlanner *p, const OperandBuffer *buffe
     return "the tensor's rows do not start on multiples of 16 bytes";
   if (load->access.window_axis[facts->unit_axis] < 0)
     return contiguity_of(p->function, load).obstacle;
-  if (load->access.window_axis[facts->unit_axis] != buffer->axis)
+  if (!is_block && load->access.window_axis[facts->unit_axis] != buffer->axis)
     return "it is not contiguous along K, and tensor cores cannot transpose 8-bit elements";
   return NULL;
 }
@@ -64,13 +77,14 @@ static FillMethod choose_fill(const GpuPlanner *p, const OperandBuffer *buffer, 
     return FILL_BY_REGISTERS;
   }
   if (has->tma) {
-    obstacle = *maps == MAX_TENSOR_MAPS ? NO_ROOM_FOR_A_MAP : map_obstacle(p, buffer->source, box_of(buffer));
+    obstacle =
+        *maps == MAX_TENSOR_MAPS ? NO_ROOM_FOR_A_MAP : map_obstacle(p, copied_load(buffer), box_of(buffer));
     *maps += !obstacle;
     if (!obstacle)
       return FILL_BY_TMA;
     remark(p->remarks, buffer->source, "no TMA: %s", obstacle);
   }
-  if (!has->cp_async)
+  if (!has->cp_async || copied_load(buffer) != buffer->source)
     return FILL_BY_REGISTERS;
   Contiguity contiguity = contiguity_of(p->function, buffer->source);
   if (contiguity.vector * buffer->layout.element_bytes == VECTOR_BYTES)

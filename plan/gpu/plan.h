@@ -89,6 +89,11 @@ typedef struct OperandBuffer {
   bool is_multicast; /* Each block of the cluster loads half of the boxes, for both. */
 } OperandBuffer;
 
+/* The load that fills a buffer: its source, or a block of several windows that the source reshapes to a matrix. */
+static inline const Op *copied_load(const OperandBuffer *buffer) {
+  return buffer->source->code == OP_RESHAPE ? arg(buffer->source, 0) : buffer->source;
+}
+
 static inline bool is_pipelined(const OperandBuffer *buffer) {
   return buffer && buffer->fill != FILL_BY_CONSUMERS;
 }

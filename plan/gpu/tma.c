@@ -66,7 +66,9 @@ int add_tensor_map(GpuPlanner *p, const Op *access, BoxShape box) {
     map.axes[i].size_slot = limit->code == OP_DIMENSION ? SLOT_DIMENSIONS + limit->index : -1;
     map.axes[i].size = limit->code == OP_DIMENSION ? 1 : (int32_t)limit->bits;
     map.axes[i].stride_slot = slot + 1 + axis;
-    map.axes[i].box = i == 0 ? box.width : access->access.window_axis[axis] < 0 ? 1 : box.rows;
+    int window = access->access.window_axis[axis];
+    int rows = window < 0 ? 1 : access->type.rank > 2 ? access->type.shape[window] : box.rows;
+    map.axes[i].box = i == 0 ? box.width : rows;
   }
   launch->tensor_maps[launch->tensor_map_count] = map;
   return launch->tensor_map_count++;
@@ -103,7 +105,7 @@ static void plan_boxes(GpuPlanner *p, OperandBuffer *buffer) {
     rows = (int)round_up(rows, box.rows);
     box.rows /= 2;
   }
-  buffer->tensor_map = add_tensor_map(p, buffer->source, box);
+  buffer->tensor_map = add_tensor_map(p, copied_load(buffer), box);
   Index along = axis_bits(type, buffer->axis), across = (Index)(element_count(type) - 1) & ~along, last = 0;
   for (int column = 0; column < width; column += box.width) {
     for (int row = 0; row < rows; row += box.rows) {
@@ -121,8 +123,8 @@ static void plan_boxes(GpuPlanner *p, OperandBuffer *buffer) {
 static bool is_common(const GpuPlanner *p, const OperandBuffer *buffer, int axis) {
   unsigned dependences = facts_of(&p->analysis, buffer->source)->dependences |
                          control_dependences(&p->analysis, buffer->source->block);
-  return buffer->fill == FILL_BY_TMA && !(dependences & ON_PID_0 << axis) &&
-         box_of(buffer).rows % (2 * SWIZZLED_ROWS) == 0;
+  return buffer->fill == FILL_BY_TMA && copied_load(buffer) == buffer->source &&
+         !(dependences & ON_PID_0 << axis) && box_of(buffer).rows % (2 * SWIZZLED_ROWS) == 0;
 }
 
 static int common_bytes(const GpuPlanner *p, int axis) {

@@ -162,7 +162,7 @@ kiln_status register_machine(const GpuTarget *target, const char *name) {
                                    .runtime = simulated.runtime,
                                    .type = simulated.type,
                                    .model = name,
-                                   .features = "",
+                                   .features = simulator->machine->has.tma ? "sm_90 " : "",
                                    .memory = host_memory_size()};
   pthread_mutex_init(&simulator->lock, NULL);
   kiln_server server = {.size = sizeof server,
