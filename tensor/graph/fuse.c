@@ -59,6 +59,14 @@ static bool is_later(const GraphNode *node, const GraphNode *other) {
   return !other || node->depth > other->depth;
 }
 
+static void note_anchor(Survey *found, const Edge *anchor) {
+  const GraphNode *other = found->anchor.node;
+  found->joins_rows |=
+      other && other != anchor->node && is_row_reduction(other) && is_row_reduction(anchor->node);
+  if (is_later(anchor->node, other))
+    found->anchor = *anchor;
+}
+
 static void survey(Surveyor *surveyor, GraphNode *pointwise, const Strided *whole);
 
 /* `whole` is how the top of the survey sees the edge's reader, or NULL unless it sees each element once. */
@@ -73,8 +81,8 @@ static void survey_operand(Surveyor *surveyor, const Edge *edge, const Strided *
     survey(surveyor, edge->node, is_whole ? &seen : NULL);
   else if (!is_whole)
     surveyor->found.spreads_a_row |= is_row_reduction(edge->node);
-  else if (is_later(edge->node, surveyor->found.anchor.node) && takes_epilogue(edge->node))
-    surveyor->found.anchor = (Edge){edge->node, seen};
+  else if (takes_epilogue(edge->node))
+    note_anchor(&surveyor->found, &(Edge){edge->node, seen});
 }
 
 static void survey(Surveyor *surveyor, GraphNode *pointwise, const Strided *whole) {
@@ -92,7 +100,7 @@ static bool begin_survey(Surveyor *surveyor, kiln_backend *backend) {
   surveyor->backend = backend;
   surveyor->budget = MAX_FUSED_NODES;
   surveyor->found.anchor.node = NULL;
-  surveyor->found.spreads_a_row = false;
+  surveyor->found.spreads_a_row = surveyor->found.joins_rows = false;
   backend->visits++;
   return backend->fuses;
 }
@@ -257,7 +265,9 @@ static int enter_reduction(FusionGroup *group, GraphNode *node, const Strided *l
   group->fused_nodes += 2;
   group->room--;
   VirtualStep cast = {.kind = STEP_CAST, .type = (uint8_t)producer->type};
-  VirtualStep call = {producer->row_function, .kind = STEP_CALL, .type = (uint8_t)node->type};
+  bool is_guarded = group->guards_rows && producer->guarded_row_function;
+  VirtualStep call = {is_guarded ? producer->guarded_row_function : producer->row_function, .kind = STEP_CALL,
+                      .type = (uint8_t)node->type};
   add_operand(group, &cast, visit(group, producer->args[0].edge.node, &seen, false));
   add_operand(group, &call, add_step(group, cast, NULL, NULL));
   add_operand(group, &call,
@@ -336,24 +346,41 @@ int fuse_operand(FusionGroup *group, GraphNode *node, const Strided *layout) {
   return visit(group, node, layout, false);
 }
 
-void fuse_sibling(FusionGroup *group, GraphNode *pointwise) {
-  if (!pointwise->notes.is_wanted || !is_fusible_pointwise(group->backend, pointwise) ||
-      pointwise->fusibility == FUSE_PACKED || group->need_count || group->room < 2)
-    return;
-  Strided layout = pointwise_layout(pointwise);
-  if (!layout_same_shape(&layout, &group->space))
-    return;
+/* Shows the sibling in the space, if it has an element for each of the space's, or for each row. */
+static bool place_sibling(const FusionGroup *group, const GraphNode *sibling, Strided *layout) {
+  bool is_pointwise = is_fusible_pointwise(group->backend, sibling) && sibling->fusibility != FUSE_PACKED;
+  if (is_pointwise) {
+    *layout = pointwise_layout(sibling);
+    if (layout_same_shape(layout, &group->space))
+      return true;
+  }
+  Strided rows = group->space;
+  for (int axis = 0; axis < rows.rank; axis++)
+    rows.shape[axis] = group->row_axes >> axis & 1 ? 1 : rows.shape[axis];
+  rows = layout_dense(rows.shape, rows.rank);
+  return group->row_axes && (is_pointwise || is_row_reduction(sibling)) &&
+         sibling->size == layout_size(&rows) &&
+         layout_broadcast(&rows, group->space.shape, rows.rank, layout);
+}
+
+bool fuse_sibling(FusionGroup *group, GraphNode *sibling) {
+  Strided layout;
+  if (!sibling->notes.is_wanted || group->need_count || group->room < 2 ||
+      !place_sibling(group, sibling, &layout))
+    return false;
   int steps = group->step_count, room = group->room--, fused_nodes = group->fused_nodes;
   unsigned row_axes = group->row_axes;
   group->oldest_shared = steps;
-  visit(group, pointwise, &group->space, false);
+  group->guards_rows |= sibling->size < layout_size(&layout);
+  visit(group, sibling, &layout, false);
   if (group->oldest_shared < steps && group->need_count == 0 && group->row_axes == row_axes)
-    return;
+    return group->step_count > steps;
   group->step_count = steps;
   group->room = room;
   group->fused_nodes = fused_nodes;
   group->row_axes = row_axes;
   group->need_count = 0;
+  return false;
 }
 
 /* Stores */

@@ -88,6 +88,7 @@ typedef struct FusionGroup {
   GraphNode *copied;    /* What an op_store reads, if that is an epilogue. */
   GraphNode *delivered; /* The same, if the tensors that hold it are no reason to keep it. */
   bool takes_rows;      /* Reductions of rows may become steps. */
+  bool guards_rows;     /* They are results themselves, so they must be what their own kernels give. */
   unsigned row_axes;    /* The axes of the space that they have run along. */
   union {               /* These are by fused node, since the walk's recursion must fit a small stack. */
     Strided edges[MAX_STEP_OPERANDS];
@@ -125,6 +126,7 @@ void group_need(FusionGroup *group, GraphNode *node);
 typedef struct Survey {
   Edge anchor;        /* An output of which the op could be the epilogue, in the op's shape; or no node. */
   bool spreads_a_row; /* The op broadcasts a reduction of rows. */
+  bool joins_rows;    /* It could be the epilogue of several reductions of rows. */
 } Survey;
 
 Survey survey_pointwise(kiln_backend *backend, GraphNode *pointwise);
@@ -144,8 +146,9 @@ int fuse_operand(FusionGroup *group, GraphNode *node, const Strided *layout);
 /* Gives the step that computes the node. If none can, it gives -1 and adds nothing. */
 int fuse_result(FusionGroup *group, GraphNode *node, const Strided *layout);
 
-/* Adds another wanted op of the space's shape, if it shares a step and needs nothing computed first. */
-void fuse_sibling(FusionGroup *group, GraphNode *pointwise);
+/* Adds another wanted result, which has the space's shape or an element for each row, if it shares a step and
+ * needs nothing computed first. Returns whether that added any steps. */
+bool fuse_sibling(FusionGroup *group, GraphNode *sibling);
 
 void fuse_store(FusionGroup *group, int step, GraphNode *node, const Strided *layout);
 

@@ -192,6 +192,21 @@ void node_collect(kiln_backend *backend, GraphNode *node) {
   free_dead(&sweep);
 }
 
+void kernel_node_drop(kiln_backend *backend, KernelNode *replaced) {
+  Sweep sweep = {.backend = backend};
+  for (int i = 0; i < replaced->arg_count; i++) {
+    GraphNode *output = written_node(replaced, i);
+    if (output && output->producer == replaced) {
+      output->producer = NULL;
+      list_if_dead(&sweep, output);
+    } else if (!output && replaced->args[i].edge.node) {
+      drop_use(&sweep, &replaced->args[i].use);
+    }
+  }
+  free(replaced);
+  free_dead(&sweep);
+}
+
 void nodes_complete(kiln_backend *backend, GraphNode *computed) {
   Sweep sweep = {.backend = backend};
   /* One of them may be another's only reader, or be dead already. An extra use keeps each from being listed

@@ -72,6 +72,21 @@ typedef struct KernelArg {
   Literal scalar;
 } KernelArg;
 
+enum { MAX_REDUCERS = 4 };
+
+/* One of the reductions that a kernel node does: its kind, and which arguments are its. A divisor of 0 is none. */
+typedef struct Reducer {
+  uint8_t kind, input, output, divisor;
+} Reducer;
+
+/* What a sibling must know to join a kernel node's pass. See tensor/ops/reduction_pass.h. */
+typedef struct SharedPass {
+  int64_t parts;
+  bool is_by_columns;
+  int count; /* 0 if nothing can join it. */
+  Reducer reducers[MAX_REDUCERS];
+} SharedPass;
+
 /* A pending launch of an op's kernel. It lasts while anything needs one of its outputs. */
 typedef struct KernelNode {
   OpKernel *kernel; /* NULL for op_store, which writes args[0] to args[1]. */
@@ -85,7 +100,11 @@ typedef struct KernelNode {
   /* If the kernel reduces the rows of args[0], whose shape is [A, 1, B, N], then this function does the same
    * for a tile of whole rows, as f(tile, inside, row_argument). That lets the reduction fuse. */
   const Routine *row_function;
+  const Routine
+      *guarded_row_function; /* If not NULL, this is slower, but overflows only if the kernel does. */
   Literal row_argument;
+
+  SharedPass pass;
 
   KernelArg args[];
 } KernelNode;
@@ -213,6 +232,9 @@ void node_hold(kiln_backend *backend, GraphNode *node);
 /* Frees the node if it is dead, and then all that only it needed, with no recursion. */
 void node_collect(kiln_backend *backend, GraphNode *node);
 
+/* Frees a kernel node that another has replaced, and then what only it needed. */
+void kernel_node_drop(kiln_backend *backend, KernelNode *replaced);
+
 /* Turns computed nodes, which have been given their handles, into nodes in memory. They are linked through
  * `next_visited`, in the order of their buffers. With one output of a kernel node, they must include all its
  * others that are still needed. */
@@ -277,6 +299,10 @@ kiln_tensor *op_tensor(OpCall *op, GraphNode *node, const Strided *layout);
 
 /* Makes a dense, row-major copy, which is pending as any pointwise op is. */
 kiln_tensor *op_dense_copy(OpCall *op, kiln_tensor *x);
+
+/* As op_launch, but in place of the kernel node that writes `output`. The launch must read all that that one did,
+ * and write those of its outputs that anything needs, with the same values. */
+void op_relaunch(OpCall *op, GraphNode *output, const OpLaunch *launch);
 
 kiln_tensor *op_pack_with(OpCall *op, const Routine *unpack, kiln_type type, Tensors parts,
                           const void *scheme, size_t size);

@@ -9,7 +9,7 @@ static void start_group(FusionGroup *group, int parameter_count, int room) {
   group->need_count = group->step_count = group->first_step = group->fused_nodes = group->oldest_shared = 0;
   group->part = 0;
   group->anchor.node = group->copied = group->delivered = NULL;
-  group->takes_rows = group->may_reuse = false;
+  group->takes_rows = group->guards_rows = group->may_reuse = false;
   group->row_axes = 0;
   group->producer = NULL;
   group->kernel = NULL;
@@ -154,18 +154,29 @@ typedef struct Siblings {
   int count;
 } Siblings;
 
+/* Returns whether any was added. */
+static bool fuse_siblings(FusionGroup *group, Siblings siblings) {
+  bool has_any = false;
+  for (int i = 0; i < siblings.count; i++)
+    has_any |= fuse_sibling(group, siblings.nodes[i]);
+  return has_any;
+}
+
+static bool finish_result(FusionGroup *group, GraphNode *node, const Strided *layout) {
+  if (group->need_count == 0)
+    fuse_stores(group, node);
+  group->may_reuse = true;
+  return finish_pointwise(group, layout);
+}
+
 /* `layout` shows the node in the space. */
 static bool group_pointwise(FusionGroup *group, GraphNode *node, const Strided *layout, bool takes_rows,
                             Siblings siblings) {
   start_pointwise(group, layout, takes_rows);
   if (fuse_result(group, node, layout) < 0)
     return false;
-  for (int i = 0; i < siblings.count; i++)
-    fuse_sibling(group, siblings.nodes[i]);
-  if (group->need_count == 0)
-    fuse_stores(group, node);
-  group->may_reuse = true;
-  return finish_pointwise(group, layout);
+  fuse_siblings(group, siblings);
+  return finish_result(group, node, layout);
 }
 
 static void group_store(FusionGroup *group, const KernelNode *producer) {
@@ -178,17 +189,25 @@ static void group_store(FusionGroup *group, const KernelNode *producer) {
   }
 }
 
-/* For a node with one element for each row of a reduction whose own input needs reductions of those rows, as
- * a variance does. The space gets the rows' axis back. */
-static bool group_nested_rows(FusionGroup *group, GraphNode *node, Strided layout,
-                              const KernelNode *reduction) {
+/* For a node with one element for each row of a reduction, if more reductions of those rows can share its launch:
+ * ones that its input needs, as a variance's does; ones that the node `joins`; or its siblings. The space gets
+ * the rows' axis back. */
+static bool group_rows(FusionGroup *group, GraphNode *node, Strided layout, const KernelNode *reduction,
+                       bool joins, Siblings siblings) {
   const Edge *rows = &reduction->args[0].edge;
-  if (!reduction->row_function || layout.rank == KILN_MAX_RANK ||
-      !survey_pointwise(group->backend, rows->node).spreads_a_row)
+  if (!reduction->row_function || layout.rank == KILN_MAX_RANK || !group->backend->fuses)
+    return false;
+  bool is_nested = survey_pointwise(group->backend, rows->node).spreads_a_row;
+  if (!is_nested && !joins && siblings.count == 0)
     return false;
   layout.shape[layout.rank] = rows->layout.shape[rows->layout.rank - 1];
   layout.strides[layout.rank++] = 0;
-  return group_pointwise(group, node, &layout, true, (Siblings){0});
+  start_pointwise(group, &layout, true);
+  group->guards_rows = !is_nested;
+  if (fuse_result(group, node, &layout) < 0)
+    return false;
+  bool has_siblings = fuse_siblings(group, siblings);
+  return (is_nested || joins || has_siblings) && finish_result(group, node, &layout);
 }
 
 /* Launches of an op's kernel */
@@ -288,12 +307,12 @@ static bool group_stored_epilogue(FusionGroup *group, const KernelNode *store) {
   return true;
 }
 
-static void group_output(FusionGroup *group, GraphNode *node) {
+static void group_output(FusionGroup *group, GraphNode *node, Siblings siblings) {
   const KernelNode *producer = node->producer;
   if (!producer->kernel) {
     if (!group_stored_epilogue(group, producer))
       group_store(group, producer);
-  } else if (!group_nested_rows(group, node, layout_dense(&node->size, 1), producer)) {
+  } else if (!group_rows(group, node, layout_dense(&node->size, 1), producer, false, siblings)) {
     start_kernel(group, producer);
     add_parameters(group);
   }
@@ -304,15 +323,16 @@ static void group_elementwise(FusionGroup *group, GraphNode *node, Siblings sibl
   Survey under = survey_pointwise(group->backend, node);
   if (under.spreads_a_row && group_pointwise(group, node, &layout, true, siblings))
     return;
-  if (under.anchor.node && (group_nested_rows(group, node, layout, under.anchor.node->producer) ||
-                            group_epilogue(group, node, &under.anchor)))
+  if (under.anchor.node &&
+      (group_rows(group, node, layout, under.anchor.node->producer, under.joins_rows, siblings) ||
+       group_epilogue(group, node, &under.anchor)))
     return;
   group_pointwise(group, node, &layout, false, siblings);
 }
 
 void group_for_node(FusionGroup *group, GraphNode *node, GraphNode *const *siblings, int sibling_count) {
   if (node->producer) {
-    group_output(group, node);
+    group_output(group, node, (Siblings){siblings, sibling_count});
   } else if (node->fusibility == FUSE_PACKED) {
     start_group(group, 0, 0);
     for (int i = 0; i < node->operand_count; i++)

@@ -295,6 +295,19 @@ static bool is_writable(const KernelNode *producer, const GraphNode *node) {
   return node && node->kind == GRAPH_OUTPUT && node->uses == 0;
 }
 
+/* `reader` is the output that stands for the kernel node in its inputs' lists of uses. */
+static void link_kernel_node(KernelNode *producer, GraphNode *reader, int depth) {
+  for (int i = 0; i < producer->arg_count; i++) {
+    GraphNode *output = written_node(producer, i);
+    if (output) {
+      output->producer = producer;
+      output->depth = depth;
+    } else if (producer->args[i].edge.node) {
+      use_link(&producer->args[i].use, &producer->args[i].edge, reader);
+    }
+  }
+}
+
 /* Links a kernel node whose arguments are filled in, or frees it. */
 static void add_kernel_node(OpCall *op, KernelNode *producer) {
   GraphNode *output = NULL;
@@ -318,18 +331,10 @@ static void add_kernel_node(OpCall *op, KernelNode *producer) {
     return;
   }
   int depth = 0;
-  for (int i = 0; i < producer->arg_count; i++) {
-    GraphNode *node = producer->args[i].edge.node;
-    if (node && node->depth > depth)
-      depth = node->depth;
-    if (node && !(producer->written >> i & 1))
-      use_link(&producer->args[i].use, &producer->args[i].edge, output);
-  }
   for (int i = 0; i < producer->arg_count; i++)
-    if (producer->written >> i & 1) {
-      producer->args[i].edge.node->producer = producer;
-      producer->args[i].edge.node->depth = depth + 1;
-    }
+    if (producer->args[i].edge.node && producer->args[i].edge.node->depth > depth)
+      depth = producer->args[i].edge.node->depth;
+  link_kernel_node(producer, output, depth + 1);
 }
 
 static KernelNode *new_kernel_node(OpCall *op, int arg_count, OpDefines defines) {
@@ -373,17 +378,18 @@ static KernelArg kernel_arg(OpCall *op, const kiln_parameter *parameter, kiln_ty
   return (KernelArg){.edge = {x->node, x->layout}};
 }
 
-void op_launch(OpCall *op, const OpLaunch *launch) {
+/* Makes a kernel node that is not linked yet, or gives NULL. */
+static KernelNode *describe_launch(OpCall *op, const OpLaunch *launch) {
   const Routine *kernel = op_ok(op) ? routine_of(op, launch->kernel) : NULL;
   if (!kernel)
-    return;
+    return NULL;
   int arg_count = kernel->parameters.count - (launch->check ? CHECK_PARAMETERS : 0);
   if (launch->args.count != (size_t)arg_count || launch->defines.count > MAX_CONSTANTS)
     op_check(op, fail(KILN_ERROR_INTERNAL, "kernel '%s' is launched on the wrong number of arguments",
                       kernel->name));
   KernelNode *producer = new_kernel_node(op, arg_count, launch->defines);
   if (!producer)
-    return;
+    return NULL;
   producer->kernel = launch->kernel;
   producer->type = launch->type ? launch->type : KILN_F32;
   producer->inlined = launch->inlined;
@@ -394,7 +400,28 @@ void op_launch(OpCall *op, const OpLaunch *launch) {
     producer->args[i] = kernel_arg(op, parameter, producer->type, launch->args.items[i]);
     producer->written |= (uint64_t)is_written(parameter->role) << i;
   }
-  add_kernel_node(op, producer);
+  return producer;
+}
+
+void op_launch(OpCall *op, const OpLaunch *launch) {
+  KernelNode *producer = describe_launch(op, launch);
+  if (producer)
+    add_kernel_node(op, producer);
+}
+
+/* The outputs keep their depth, so that whatever depends on them stays deeper. */
+void op_relaunch(OpCall *op, GraphNode *output, const OpLaunch *launch) {
+  KernelNode *replaced = output->producer, *producer = describe_launch(op, launch);
+  if (!producer || !op_ok(op)) {
+    free(producer);
+    return;
+  }
+  GraphNode *reader = NULL;
+  for (int i = 0; i < producer->arg_count; i++)
+    if (written_node(producer, i) && written_node(producer, i)->size)
+      reader = written_node(producer, i);
+  link_kernel_node(producer, reader, output->depth);
+  kernel_node_drop(op->backend, replaced);
 }
 
 void op_store(OpCall *op, kiln_tensor *view, kiln_tensor *x) {

@@ -1,9 +1,9 @@
 #include "tensor/ops/moments.h"
 
 #include "base/bits.h"
+#include "tensor/ops/reduction_pass.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 extern const char moments_text[];
 static OpKernel moments = {.text = moments_text, .name = "moments", .is_untimed = true},
@@ -16,10 +16,6 @@ enum {
   FEWEST_ELEMENTS_IN_PART = 1 << 14, /* Less work does not pay for the launch that joins the parts. */
   WAVES = 4, /* A device gets this many times the programs that would just hide latency. */
 };
-
-static bool is_contiguous_along(const Strided *layout, int axis) {
-  return layout->shape[axis] > 1 && llabs(layout->strides[axis]) == 1;
-}
 
 int64_t plenty_of_programs(const DeviceTraits *device) {
   return max64(device->balanced_programs, (int64_t)WAVES * device->cores * device->programs_per_core);
@@ -90,23 +86,31 @@ Moments op_moments(OpCall *op, kiln_tensor *x, MomentsProblem problem) {
                op_empty(op, KILN_SHAPE(problem.normalizes ? 2 : 0, shape[0], results), problem.accumulator)};
   kiln_tensor *tiled = in_tile_order(x, &tiling);
   const OpDefine *tile = tiling.tile, normalizes = {"NORMALIZES", problem.normalizes};
+  ReductionPass pass = {REDUCE_VARIANCE, problem.accumulator, x, tiling.parts,
+                        .is_private = problem.normalizes || problem.group > 1};
+  find_sibling_pass(op, &pass);
+  tiling.parts = pass.parts;
   if (tiling.parts == 1 && problem.group == 1) {
-    op_launch(op, &(OpLaunch){&moments, problem.accumulator,
-                              TENSORS(tiled, y.statistics, y.variances, kiln_scalar(problem.divisor),
-                                      kiln_scalar(problem.eps)),
-                              .inlined = 1 << 0,
-                              DEFINES(tile[0], tile[1], tile[2], tile[3], tile[4], tile[5], normalizes)});
+    launch_pass(op, &pass,
+                &(OpLaunch){&moments, problem.accumulator,
+                            TENSORS(tiled, y.statistics, y.variances, kiln_scalar(problem.divisor),
+                                    kiln_scalar(problem.eps)),
+                            .inlined = 1 << 0,
+                            DEFINES(tile[0], tile[1], tile[2], tile[3], tile[4], tile[5], normalizes)},
+                2);
     return y;
   }
 
   int64_t count = problem.group * shape[2] * shape[3];
   double unit = ldexp(1, ceil_log2(max64(count, 1)));
   kiln_tensor *parts = op_empty(op, KILN_SHAPE(4, shape[0], shape[1], tiling.parts), KILN_F64);
-  op_launch(op, &(OpLaunch){&partial_moments,
-                            problem.accumulator,
-                            TENSORS(tiled, parts, kiln_scalar(unit)),
-                            .inlined = 1 << 0,
-                            {tile, COUNT_OF(tiling.tile)}});
+  launch_pass(op, &pass,
+              &(OpLaunch){&partial_moments,
+                          problem.accumulator,
+                          TENSORS(tiled, parts, kiln_scalar(unit)),
+                          .inlined = 1 << 0,
+                          {tile, COUNT_OF(tiling.tile)}},
+              1);
   parts = kiln_reshape(parts, KILN_SHAPE(4, shape[0], results, problem.group * tiling.parts));
   op_launch(op, &(OpLaunch){&join_moments, problem.accumulator,
                             TENSORS(parts, y.statistics, y.variances, kiln_scalar((double)count / unit),

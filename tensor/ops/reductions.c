@@ -4,25 +4,14 @@
 #include "tensor/graph/fusion.h"
 #include "tensor/ops/along.h"
 #include "tensor/ops/moments.h"
+#include "tensor/ops/reduction_pass.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 extern const char reductions_text[];
 #define ROUTINE(routine) {.text = reductions_text, .name = #routine, .is_untimed = true}
 static OpKernel value_kernel = ROUTINE(reduction), position_kernel = ROUTINE(arg_reduction),
                 mean_kernel = ROUTINE(mean);
-
-typedef enum ReductionKind {
-  REDUCE_SUM,
-  REDUCE_PROD,
-  REDUCE_MIN,
-  REDUCE_MAX,
-  REDUCE_ANY,
-  REDUCE_ALL,
-  REDUCE_MEAN,
-  REDUCE_MEAN_SQUARE,
-} ReductionKind;
 
 enum {
   LONGEST_FUSED_ROW = 16384,
@@ -41,6 +30,7 @@ typedef struct ReductionProblem {
 
   kiln_tensor *x;  /* It is viewed as [A, B, M, N], of which M and N are reduced. */
   bool is_swapped; /* The result is in the order [B, A]. */
+  ReductionPass pass;
 } ReductionProblem;
 
 static bool is_mean(const ReductionProblem *problem) {
@@ -111,10 +101,6 @@ static bool as_four_axes(const kiln_tensor *x, int kept_rank, Strided *result) {
   return true;
 }
 
-static bool is_contiguous_along(const Strided *layout, int axis) {
-  return layout->shape[axis] > 1 && llabs(layout->strides[axis]) == 1;
-}
-
 static bool pose(OpCall *op, ReductionProblem *problem, kiln_tensor *x, unsigned axes) {
   int kept_rank = x->layout.rank - __builtin_popcount(axes);
   Strided layout = {0};
@@ -133,19 +119,8 @@ static bool pose(OpCall *op, ReductionProblem *problem, kiln_tensor *x, unsigned
 
 /* Algorithms */
 
-typedef struct Tiling {
-  bool is_by_columns; /* The tile's last axis is the one that is kept. */
-  int64_t kept, along;
-} Tiling;
-
 static Tiling tiling_of(const ReductionProblem *problem, bool is_wide) {
-  const Strided *x = &problem->x->layout;
-  if (!is_contiguous_along(x, 1) || is_contiguous_along(x, 3)) {
-    int64_t along = x->shape[3] <= 8 ? 8 : x->shape[3] <= 256 ? 64 : 1024;
-    return (Tiling){false, 1024 / along, along};
-  }
-  int64_t kept = x->shape[1] <= 8 ? 8 : is_wide && x->shape[1] > 128 ? 1024 : 32;
-  return (Tiling){true, kept, (kept == 1024 ? 4096 : 2048) / kept};
+  return reduction_tiling(&problem->x->layout, is_wide);
 }
 
 static int64_t program_count(const ReductionProblem *problem, Tiling tiling) {
@@ -190,10 +165,13 @@ static bool has_fusible_rows(const ReductionProblem *problem) {
 
 static void offer_as_rows(OpCall *op, const ReductionProblem *problem, KernelNode *producer) {
   static OpKernel sum = ROUTINE(row_sum), prod = ROUTINE(row_prod), min = ROUTINE(row_min),
-                  max = ROUTINE(row_max), mean = ROUTINE(row_mean), mean_square = ROUTINE(row_mean_square);
+                  max = ROUTINE(row_max), mean = ROUTINE(row_mean), mean_square = ROUTINE(row_mean_square),
+                  guarded_mean = ROUTINE(guarded_row_mean);
   static OpKernel *const functions[] = {&sum, &prod, &min, &max, &max, &min, &mean, &mean_square};
   producer->row_argument = row_argument(problem);
   op_check(op, embedded_routine(functions[problem->kind], &producer->row_function));
+  if (problem->kind == REDUCE_MEAN)
+    op_check(op, embedded_routine(&guarded_mean, &producer->guarded_row_function));
 }
 
 static kiln_tensor *reduce(OpCall *op, ReductionProblem problem, kiln_tensor *x, unsigned axes);
@@ -227,10 +205,9 @@ static kiln_tensor *join_parts(OpCall *op, const ReductionProblem *problem, kiln
 static kiln_tensor *build(OpCall *op, const ReductionProblem *problem, bool is_wide, bool is_split) {
   Tiling tiling = tiling_of(problem, is_wide);
   bool by_columns = tiling.is_by_columns;
-  int64_t parts = part_count(problem, tiling, is_split);
-  Strided layout =
-      layout_permute(&problem->x->layout, by_columns ? (int[]){0, 2, 3, 1} : (int[]){0, 2, 1, 3});
-  kiln_tensor *args[3] = {op_view(op, problem->x, &layout)};
+  ReductionPass pass = problem->pass;
+  int64_t parts = pass.parts = pass.sibling ? pass.parts : part_count(problem, tiling, is_split);
+  kiln_tensor *args[3] = {in_pass_order(op, problem->x, by_columns)};
   kiln_type part_type = is_mean(problem) ? KILN_F64 : problem->accumulator;
   kiln_type type = parts > 1 || problem->finds_position ? part_type : problem->type;
   kiln_tensor *values = new_output(op, problem, parts, by_columns, type, &args[1]), *positions = NULL;
@@ -247,7 +224,7 @@ static kiln_tensor *build(OpCall *op, const ReductionProblem *problem, bool is_w
     args[launch.args.count++] = kiln_scalar(parts > 1 ? part_divisor(problem) : problem->divisor);
     defines[3] = (OpDefine){"SQUARES", problem->kind == REDUCE_MEAN_SQUARE};
   }
-  op_launch(op, &launch);
+  launch_pass(op, &pass, &launch, 1);
   if (op_ok(op) && values->node->producer && has_fusible_rows(problem))
     offer_as_rows(op, problem, values->node->producer);
   if (parts > 1)
@@ -292,7 +269,11 @@ static kiln_tensor *reduce(OpCall *op, ReductionProblem problem, kiln_tensor *x,
   /* A prefetcher is best served by a few wide strips of columns. Without one, many narrow strips are
    * better. */
   bool likes_wide = op->device->prefetches;
-  if (size_of(problem.x) < SMALLEST_AUTOTUNED || has_fusible_rows(&problem))
+  problem.pass = (ReductionPass){problem.kind, problem.accumulator, problem.x,
+                                 .is_private = problem.finds_position || problem.kind == REDUCE_MEAN_SQUARE ||
+                                               has_fusible_rows(&problem)};
+  find_sibling_pass(op, &problem.pass);
+  if (size_of(problem.x) < SMALLEST_AUTOTUNED || has_fusible_rows(&problem) || problem.pass.sibling)
     return build(op, &problem, likes_wide, false);
   Algorithm algorithms[4];
   int count = list_algorithms(op, &problem, likes_wide, algorithms, 0);

@@ -95,6 +95,11 @@ static kiln_tensor *concat_in_epilogue(kiln_tensor *x, kiln_tensor *row) {
   return kiln_add(kiln_matmul(x, x), rolled);
 }
 
+static kiln_tensor *range_of_rows(kiln_tensor *x, kiln_tensor *row) {
+  x = kiln_multiply(x, row);
+  return kiln_subtract(kiln_max(x, KILN_AXES(1), false), kiln_min(x, KILN_AXES(1), false));
+}
+
 static kiln_tensor *matmul_by_ones(kiln_tensor *x, kiln_tensor *row) {
   int64_t size = kiln_tensor_size(row);
   kiln_tensor *ones = kiln_ones(kiln_tensor_backend(x), KILN_SHAPE(size, size), kiln_tensor_type(x));
@@ -138,6 +143,50 @@ static void several_results(Trial *t) {
   CHECK_VECTOR(t, results[1], KILN_BOOL, 0, 1);
   CHECK_VECTOR(t, results[2], t->type, 4, -6);
   check_that(t, backend_info(t).launches == before, "a result was left pending");
+}
+
+typedef struct Siblings {
+  Shape shape;
+  int axis_count, axes[3];
+} Siblings;
+
+/* The variance comes between the others, so it both joins a pass and has its own joined. A part's sum is a
+ * launch of its own, so only a pass that is not split takes just one. */
+static void sibling_reductions(Trial *t) {
+  const Siblings *data = t->data;
+  kiln_tensor *x =
+      given(t, t->type, data->shape, input_between(t, KILN_I8, data->shape, -5, 5)->values)->tensor;
+  kiln_tensor *results[2][4];
+  for (int round = 0; round < 2; round++) {
+    results[round][0] = kiln_mean(x, data->axes, data->axis_count, false);
+    results[round][1] = kiln_sqrt(kiln_var(x, data->axes, data->axis_count, 1, true));
+    results[round][2] = kiln_sum(kiln_square(x), data->axes, data->axis_count, false);
+    results[round][3] = kiln_max(x, data->axes, data->axis_count, true);
+    if (round == 0 && element_count(data->shape) < 1 << 14)
+      check_one_launch(t, results[0], 4);
+    kiln_backend_set_fusion(t->backend, false);
+  }
+  for (int i = 0; i < 4; i++) {
+    TrialArray *alone = read_back(t, results[1][i]);
+    check_close(t, results[0][i], answer(t, alone->type, alone->shape, alone->values),
+                i == 1 ? 8 + 2 * rounding_ulps(t->type) : 0);
+  }
+}
+
+/* Each sum overflows, and so do the squares of the second column, whose first elements are far from its mean. */
+static void siblings_that_overflow(Trial *t) {
+  TrialArray *values = expected(t, KILN_F32, SHAPE(256, 2));
+  FOR_EACH_INDEX (i, values->shape)
+    set(values, i, i.at[1] == 0 ? 0x1p127 : i.at[0] < 128 ? 0x1p63 : -0x1p63);
+  kiln_tensor *columns = given(t, KILN_F32, values->shape, values->values)->tensor;
+  kiln_tensor *rows = kiln_contiguous(kiln_transpose(columns, 0, 1));
+  for (int axis = 0; axis < 2; axis++) {
+    kiln_tensor *x = axis ? rows : columns;
+    kiln_tensor *results[] = {kiln_var(x, &axis, 1, 0, false), kiln_mean(x, &axis, 1, false)};
+    check_ok(t, kiln_evaluate(results, 2));
+    CHECK_VECTOR(t, results[0], KILN_F32, 0, 0x1p126);
+    CHECK_VECTOR(t, results[1], KILN_F32, 0x1p127, 0);
+  }
 }
 
 /* Each kernel writes its own part of the result. */
@@ -237,6 +286,12 @@ const Case fusion_cases[] = {
     {"concat_in_rows", fuses, FLOATS, PLAIN, PATTERN(concat_in_rows, true, 2, 3, 50)},
     {"concat_in_epilogue", fuses, FLOATS, PLAIN, PATTERN(concat_in_epilogue, true, 40, 40)},
     {"matmul_by_ones", fuses, FLOATS, PLAIN, PATTERN(matmul_by_ones, true, 70, 64)},
+    {"range_of_rows", fuses, FLOATS, PLAIN, PATTERN(range_of_rows, true, 9, 77)},
+    {"siblings/rows", sibling_reductions, FLOATS, PLAIN, &(const Siblings){{3, {2, 5, 300}}, 1, {2}}},
+    {"siblings/columns", sibling_reductions, FLOATS, PLAIN, &(const Siblings){{2, {130, 70}}, 1, {0}}},
+    {"siblings/channels", sibling_reductions, FLOATS, PLAIN, &(const Siblings){{3, {3, 5, 99}}, 2, {0, 2}}},
+    {"siblings/parts", sibling_reductions, TYPE(F32), PLAIN, &(const Siblings){{2, {300, 1001}}, 2, {0, 1}}},
+    {"siblings/overflow", siblings_that_overflow, TYPE(F32), PLAIN},
     {"concat_of_matmuls", concat_of_matmuls, TYPE(F32) | TYPE(BF16), PLAIN},
     {"many_updates", many_updates, TYPE(F32) | TYPE(BF16), PLAIN, &(const int64_t){1}},
     {"many_updates/whole_vectors", many_updates, TYPE(BF16) | TYPE(F64), PLAIN, &(const int64_t){8}},

@@ -372,6 +372,21 @@ static void add_updates(Graph *g, int x) {
   (void)kiln_evaluate(results, one_in(g, 2) ? COUNT_OF(results) : 0);
 }
 
+/* Several reductions along one axis, of a tensor and of what is made from it. */
+static void add_sibling_reductions(Graph *g, int x) {
+  static const Reduction ops[] = {NAMED(sum), NAMED(sum), NAMED(mean), NAMED(min), NAMED(max)};
+  int axis = below(g, shape_of(g, x).rank);
+  x = summable(g, x);
+  for (int count = 2 + below(g, 4); count > 0; count--) {
+    Reduction op = PICK(g, ops);
+    int terms = one_in(g, 3) ? unary(g, (Unary)NAMED(abs), x, PRECISION_EXACT) : x;
+    if (one_in(g, 4))
+      record(g, kiln_var(T(terms), &axis, 1, 0, false), PRECISION_ROUNDED, "var(t%d, %d)", terms, axis);
+    else
+      record(g, op.apply(T(terms), &axis, 1, true), PRECISION_EXACT, "%s(t%d, %d)", op.name, terms, axis);
+  }
+}
+
 static void add_rounded(Graph *g, int x) {
   int axis = below(g, shape_of(g, x).rank);
   x = small_float(g, x);
@@ -393,11 +408,17 @@ void add_elementwise_step(Graph *g) {
 }
 
 void add_any_step(Graph *g) {
-  static const Step on_axes[] = {
-      add_reduction, add_reduction, add_row_passes, add_row_passes, add_matmul,           add_matmul,
-      add_matmul,    add_window_op, add_assignment, add_assignment, add_indexing,         add_ordering,
-      add_joining,   add_rounded,   add_padding,    add_repetition, add_element_indexing, add_quantized_view,
-      add_rolling,   add_rolling,   add_updates};
+  static const Step on_axes[] = {add_reduction,        add_reduction,
+                                 add_row_passes,       add_row_passes,
+                                 add_matmul,           add_matmul,
+                                 add_matmul,           add_window_op,
+                                 add_assignment,       add_assignment,
+                                 add_indexing,         add_ordering,
+                                 add_joining,          add_rounded,
+                                 add_padding,          add_repetition,
+                                 add_element_indexing, add_quantized_view,
+                                 add_rolling,          add_rolling,
+                                 add_updates,          add_sibling_reductions};
   if (one_in(g, 3)) {
     add_elementwise_step(g);
     return;
