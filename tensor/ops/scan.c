@@ -16,7 +16,7 @@ enum {
   DEEP_TILE = 256,
   DEEP_TILE_COLUMNS = 16,
   DEEP_TILES_PER_CHUNK = 4,
-  LOOK_BACK_BYTES = 32 << 10, /* A tile of a single pass has this many bytes of running totals. */
+  LOOK_BACK_BYTES = 16 << 10, /* A tile of a single pass has this many bytes of running totals. */
   LOOK_BACK_GROUP = 128,
 };
 

@@ -116,7 +116,8 @@ static void masks(Trial *t) {
 static void out_of_range(Trial *t) {
   kiln_tensor *x = given(t, KILN_F32, SHAPE(2, 3), VALUES(1, 2, 3, 4, 5, 6))->tensor;
   kiln_tensor *rows = VECTOR(t, KILN_I64, 0, 1, 1), *columns = VECTOR(t, KILN_I64, 3, -4, 2);
-  check_error(t, kiln_index(x, KILN_TENSORS(rows, columns)), KILN_ERROR_INDEX, TEXTS("index", "3", "size 3"));
+  kiln_tensor *on_host = kiln_from_host(t->backend, (int64_t[]){0, 3, 2}, KILN_SHAPE(3), KILN_I64);
+  check_error(t, kiln_index(x, KILN_TENSORS(rows, on_host)), KILN_ERROR_INDEX, TEXTS("index 3", "size 3"));
   kiln_tensor *on_device = kiln_add(columns, kiln_scalar_int(1)), *one = kiln_scalar(1);
   float read[6];
   kiln_tensor *results[] = {

@@ -181,7 +181,8 @@ static void errors(Trial *t) {
   CHECK_REFUSED(t, kiln_searchsorted(kiln_scalar(1), list, false, NULL), "searchsorted", "must have an axis");
   CHECK_REFUSED(t, kiln_searchsorted(x, x, false, list), "searchsorted", "sorter", "shape");
   CHECK_REFUSED(t, kiln_searchsorted(x, x, false, x), "searchsorted", "sorter", "f32");
-  check_error(t, kiln_searchsorted(list, x, false, list), KILN_ERROR_INDEX, TEXTS("searchsorted", "index 4"));
+  check_error(t, kiln_searchsorted(list, x, false, kiln_arange(t->backend, 0, 6, 2, KILN_I32)),
+              KILN_ERROR_INDEX, TEXTS("searchsorted", "index 4"));
   CHECK_REFUSED(t, kiln_isin(list, kiln_astype(list, KILN_U64)), "isin", "no common type");
   kiln_unique(NULL, NULL, NULL, NULL, &result);
   CHECK_REFUSED(t, result, "unique", "NULL");
