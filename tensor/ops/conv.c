@@ -37,6 +37,7 @@ static kiln_tensor *convolve(OpCall *op, const Conv *conv, kiln_tensor *x, kiln_
   if (!layout_size(&conv->result))
     return op_zeros(op, conv->result.shape, conv->result.rank, x->type);
   ConvProblem problem = problem_for(conv, x, weight);
+  problem.is_biased = bias != NULL;
   problem.bias = bias ? bias : op_uniform(op, 0, &channels, x->type);
   return choose(op, "conv", &problem, (Algorithm){"GEMM", convolve_by_gemm},
                 (Algorithm){"direct", convolve_directly});

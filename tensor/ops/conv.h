@@ -7,6 +7,10 @@
 /* With fewer channels than this, a matmul's tiles are mostly padding. */
 enum { FEW_CHANNELS = 16 };
 
+/* Tiles are whole numbers of a CPU micro-kernel's rows and columns, and no deeper than its caches like. On a GPU, a
+ * dot's depth is one swizzled row of shared memory. */
+enum { BLOCK_ROWS = 6, PANEL_WIDTH = 16, PACKED_DEPTH = 256, SWIZZLE_BYTES = 128, LEAST_DEPTH = 16 };
+
 /* conv_geometry.c */
 
 typedef struct Conv {
@@ -27,6 +31,11 @@ static inline WindowAxis row_window(const Conv *conv) {
 
 /* The pixels of one image of a [N, C, ...] tensor. */
 int64_t image_size(const Strided *shape);
+
+/* The pixels of the whole result. */
+static inline int64_t pixel_count(const Conv *conv) {
+  return conv->result.shape[0] * image_size(&conv->result);
+}
 
 /* Whether each output pixel comes from the input pixel at its own position alone. */
 bool is_pointwise(const Conv *conv);
@@ -61,6 +70,9 @@ kiln_tensor *result_pixels(OpCall *op, const Conv *conv);
 kiln_tensor *to_channels_last(OpCall *op, kiln_tensor *x);
 kiln_tensor *to_planar(OpCall *op, kiln_tensor *x);
 
+/* A dense copy of x with its first two axes swapped. */
+kiln_tensor *to_channels_first(OpCall *op, kiln_tensor *x);
+
 typedef struct RowPadding {
   int64_t before;          /* The columns of zeros at the start of a row. */
   int64_t width, channels; /* Zeros at the ends bring a row and a group to these sizes. */
@@ -86,9 +98,15 @@ typedef struct ConvProblem {
   Conv conv;
   kiln_tensor *x, *weight;
   int64_t inputs, outputs; /* These count the channels of one group. */
-  kiln_tensor *bias;       /* A convolution has this. */
-  kiln_tensor *grad;       /* A weight's gradient has this instead. */
+  kiln_tensor *bias;       /* A convolution has this, which is zeros unless it `is_biased`. */
+  bool is_biased;
+  kiln_tensor *grad; /* A weight's gradient has this instead. */
 } ConvProblem;
+
+/* Whether each output channel has an input channel of its own, in lines or images. */
+static inline bool is_depthwise_2d(const ConvProblem *problem) {
+  return problem->inputs == 1 && problem->outputs == 1 && problem->conv.windows.rank <= 2;
+}
 
 /* Each takes a ConvProblem, as an Algorithm. conv_gemm.c needs every phase to have outputs. */
 kiln_tensor *convolve_by_gemm(OpCall *op, const void *context);

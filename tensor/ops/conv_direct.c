@@ -5,7 +5,7 @@
 
 extern const char conv_text[], conv_depthwise_text[];
 static OpKernel conv_direct = {.text = conv_text, .name = "conv_direct"};
-static OpKernel conv_depthwise = {.text = conv_depthwise_text, .name = "conv_depthwise"};
+static OpKernel conv_depthwise = {.text = conv_depthwise_text, .name = "conv_depthwise", .is_untimed = true};
 
 /* [C, T, G * F]. The options are the groups, and whether the convolution is transposed. */
 static kiln_tensor *with_adjacent_outputs(OpCall *op, kiln_tensor *weight, const void *options) {
@@ -39,8 +39,7 @@ static void by_loops(OpCall *op, const ConvProblem *problem, kiln_tensor *x, kil
 static bool can_unroll(const ConvProblem *problem) {
   enum { MAX_TAPS = 49, MAX_PHASES = 16 };
   const Conv *conv = &problem->conv;
-  return problem->inputs == 1 && problem->outputs == 1 && conv->windows.rank <= 2 &&
-         tap_count(&conv->windows) <= MAX_TAPS && phase_count(conv) <= MAX_PHASES;
+  return is_depthwise_2d(problem) && tap_count(&conv->windows) <= MAX_TAPS && phase_count(conv) <= MAX_PHASES;
 }
 
 /* [N, H, W, Q, V] */
@@ -50,14 +49,17 @@ static kiln_tensor *as_vectors(kiln_tensor *x, int64_t vectors) {
 
 /* Each thread has a vector of channels, or else one, for a few rows. Returns the vectors in a pixel. */
 static int64_t define_thread_tiles(const ConvProblem *problem, bool by_channel, DefineList *defines) {
-  enum { THREADS = 128, ROWS = 4, VECTOR = 4 };
+  enum { THREADS = 128, VECTOR_ROWS = 4, SCALAR_ROWS = 8 };
   const Conv *conv = &problem->conv;
-  int64_t lanes = by_channel ? pow2_divisor(conv->groups | VECTOR) : 1;
+  int64_t vector = vector_length(problem->x->type),
+          lanes = by_channel && conv->groups % vector == 0 ? vector : 1;
   int64_t phases = conv->transposed && conv->windows.rank == 2 ? conv->windows.axes[0].stride : 1;
   define(defines, "FLAT", true);
-  define(defines, "RH", conv->windows.rank == 2 ? round_up(ROWS, phases) : 1);
+  define(defines, "RH",
+         conv->windows.rank == 2 ? round_up(lanes > 1 ? VECTOR_ROWS : SCALAR_ROWS, phases) : 1);
   define(defines, "BW", THREADS);
   define(defines, "LANES", lanes);
+  define(defines, "gpu.warps", THREADS / 32);
   return conv->groups / lanes;
 }
 
@@ -70,7 +72,8 @@ static int64_t define_run_tiles(const OpCall *op, const ConvProblem *problem, bo
   int64_t width = conv->result.shape[conv->result.rank - 1];
   if (!by_channel) {
     define(defines, "BH", has_rows ? PLANE_ROWS : 1);
-    define(defines, "BW", width > RUN ? RUN : round_up(width, op->device->lanes));
+    /* An odd number of vectors are taken one at a time, so fewer lanes are in those on the edges. */
+    define(defines, "BW", width > RUN ? RUN : (ceil_div(width, op->device->lanes) | 1) * op->device->lanes);
     return conv->groups;
   }
   define(defines, "BH", has_rows ? BLOCKS : 1);
@@ -79,13 +82,39 @@ static int64_t define_run_tiles(const OpCall *op, const ConvProblem *problem, bo
   return 1;
 }
 
+/* Whether an output's inputs are the same distances from it wherever it is, once an image's rows are merged. */
+static bool can_merge_rows(const OpCall *op, const ConvProblem *problem) {
+  enum { MAX_PITCH = 128 };
+  const Conv *conv = &problem->conv;
+  const Strided *x = &problem->x->layout;
+  return op->device->prefetches && can_unroll(problem) && conv->windows.rank == 2 && layout_is_dense(x) &&
+         layout_same_shape(x, &conv->result) && x->shape[3] <= MAX_PITCH &&
+         conv->windows.axes[0].stride == 1 && conv->windows.axes[1].stride == 1;
+}
+
+static int64_t define_merged_tiles(const OpCall *op, const ConvProblem *problem, DefineList *defines) {
+  enum { CHANNELS = 8, LINE = 4096 };
+  int64_t pixels = min64(image_size(&problem->conv.result), LINE);
+  define(defines, "PITCH", problem->conv.result.shape[3]);
+  define(defines, "BH", CHANNELS);
+  define(defines, "BW", (ceil_div(pixels, op->device->lanes) | 1) * op->device->lanes);
+  return problem->conv.groups;
+}
+
 static void by_unrolled_taps(OpCall *op, const ConvProblem *problem, kiln_tensor *x, kiln_tensor *y) {
   int64_t channels = problem->conv.groups, taps = tap_count(&problem->conv.windows);
   bool by_channel = is_channels_last(y);
   DefineList defines = conv_defines(&problem->conv);
   define(&defines, "BY_CHANNEL", by_channel);
-  int64_t vectors = op->device->prefetches ? define_run_tiles(op, problem, by_channel, &defines)
-                                           : define_thread_tiles(problem, by_channel, &defines);
+  define(&defines, "BIASED", problem->is_biased);
+  bool merges_rows = !by_channel && can_merge_rows(op, problem);
+  int64_t vectors = merges_rows              ? define_merged_tiles(op, problem, &defines)
+                    : op->device->prefetches ? define_run_tiles(op, problem, by_channel, &defines)
+                                             : define_thread_tiles(problem, by_channel, &defines);
+  if (merges_rows) {
+    x = kiln_reshape(x, KILN_SHAPE(x->layout.shape[0], channels, image_size(&x->layout)));
+    y = kiln_reshape(y, x->layout.shape, x->layout.rank);
+  }
   kiln_tensor *weight = by_channel
                             ? direct_weight(op, problem)
                             : kiln_transpose(kiln_reshape(problem->weight, KILN_SHAPE(channels, taps)), 0, 1);
@@ -97,12 +126,14 @@ static void by_unrolled_taps(OpCall *op, const ConvProblem *problem, kiln_tensor
                             .inlined = 1 << 2, defines_of(&defines)});
 }
 
-/* A vector along a row needs that to be long and its pixels adjacent. Otherwise two transposes cost less. */
+/* A vector along a row needs that to be long, and the pixels that it loads or stores to be near each other. Otherwise two transposes cost less. */
 static bool gains_from_transposes(const OpCall *op, const ConvProblem *problem) {
+  enum { MAX_STRIDE = 4, LONG_ROW = 6 };
   const Conv *conv = &problem->conv;
   int64_t lanes = op->device->lanes;
-  return op->device->prefetches && conv->result.shape[1] >= lanes &&
-         (row_window(conv).stride > 1 || conv->result.shape[conv->result.rank - 1] < 4 * lanes);
+  return op->device->prefetches && conv->result.shape[1] >= lanes && !can_merge_rows(op, problem) &&
+         (row_window(conv).stride > (conv->transposed ? 1 : MAX_STRIDE) ||
+          problem->x->layout.shape[conv->result.rank - 1] < LONG_ROW * lanes);
 }
 
 kiln_tensor *convolve_directly(OpCall *op, const void *context) {

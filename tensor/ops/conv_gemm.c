@@ -9,10 +9,13 @@ static OpKernel conv_implicit_gemm = {.text = conv_gemm_text, .name = "conv_impl
 static OpKernel conv_im2col = {.text = conv_gemm_text, .name = "conv_im2col", .is_untimed = true};
 
 /* The tiles for a device that packs a dot's right operand, and reads long rows of the left one in place. */
-enum { PACKED_PIXELS = 112, PACKED_OUTPUTS = 192, PACKED_DEPTH = 256, PANEL_WIDTH = 16 };
+enum { PACKED_PIXELS = 112, PACKED_OUTPUTS = 192 };
+
+/* With few pixels, reading the weight sets the pace, and narrow blocks of outputs make up the programs. */
+enum { FEW_PIXELS = 256, OUTPUT_BLOCK = 64 };
 
 /* These are conv_implicit_gemm's SPAN and STORE. */
-typedef enum Span { SPAN_ROW = 1, SPAN_IMAGE = 3, SPAN_BATCH = 4 } Span;
+typedef enum Span { SPAN_BOX = 0, SPAN_ROW = 1, SPAN_IMAGE = 3, SPAN_BATCH = 4 } Span;
 typedef enum Store { STORE_CHANNELS_LAST, STORE_PLANAR, STORE_SCATTERED } Store;
 
 typedef struct ImplicitGemm {
@@ -22,6 +25,7 @@ typedef struct ImplicitGemm {
   Span span;
   Store store;
   bool is_turned;
+  int64_t box_height, box_width;
 } ImplicitGemm;
 
 /* Weights */
@@ -40,6 +44,15 @@ static kiln_tensor *weight_by_tap(OpCall *op, const ConvProblem *problem) {
   weight = kiln_reshape(
       weight, KILN_SHAPE(conv->groups, shape[0] / conv->groups, shape[1], tap_count(&conv->windows)));
   return conv->transposed ? kiln_permute_dims(weight, KILN_AXES(0, 2, 3, 1)) : kiln_transpose(weight, 2, 3);
+}
+
+/* [F / OUTPUT_BLOCK, OUTPUT_BLOCK, T * C], with adjacent outputs. */
+static kiln_tensor *as_blocks(OpCall *op, kiln_tensor *weight, const void *options) {
+  (void)options;
+  int64_t outputs = weight->layout.shape[0];
+  return to_channels_last(
+      op, kiln_reshape(channels_to_end(to_channels_last(op, weight)),
+                       KILN_SHAPE(outputs / OUTPUT_BLOCK, OUTPUT_BLOCK, size_of(weight) / outputs)));
 }
 
 static kiln_tensor *with_padded_rows(OpCall *op, kiln_tensor *weight, const void *padding) {
@@ -84,7 +97,7 @@ static kiln_tensor *as_matrices(kiln_tensor *y, const kiln_tensor *pixels, int64
 
 /* Where a dot skips what is out of bounds, its speed hardly depends on the tile, so none is worth timing. */
 static void define_gemm_tiles(const OpCall *op, const ImplicitGemm *gemm, int64_t run, DefineList *defines) {
-  enum { SWIZZLE_BYTES = 128, LEAST_DEPTH = 16, FEW_PIXELS = 256, BLOCK_ROWS = 6, MANY_TILES = 8 };
+  enum { LONG_ROW = 256, MANY_TILES = 8 };
   int64_t outputs = gemm->weight->layout.shape[1], depth = gemm->weight->layout.shape[3];
   if (op->device->pays_for_idle_lanes) {
     define(
@@ -96,14 +109,17 @@ static void define_gemm_tiles(const OpCall *op, const ImplicitGemm *gemm, int64_
          depth % PANEL_WIDTH ? even_tile(depth, PACKED_DEPTH, op->device->lanes) : PACKED_DEPTH);
   if (gemm->is_turned) {
     define(defines, "BP",
-           run > MANY_TILES * FEW_PIXELS ? FEW_PIXELS : even_tile(run, FEW_PIXELS, PANEL_WIDTH));
+           run > MANY_TILES * LONG_ROW
+               ? LONG_ROW
+               : even_tile(run, LONG_ROW, run < PACKED_PIXELS ? op->device->lanes : PANEL_WIDTH));
     define(defines, "BF", even_tile(outputs, PACKED_PIXELS, BLOCK_ROWS));
     return;
   }
-  bool has_few_pixels = gemm->conv.result.shape[0] * image_size(&gemm->conv.result) <= FEW_PIXELS;
   define(defines, "BP",
          run > MANY_TILES * PACKED_PIXELS ? PACKED_PIXELS : even_tile(run, PACKED_PIXELS, BLOCK_ROWS));
-  define(defines, "BF", even_tile(outputs, has_few_pixels ? 4 * PANEL_WIDTH : PACKED_OUTPUTS, PANEL_WIDTH));
+  define(defines, "BF",
+         even_tile(outputs, pixel_count(&gemm->conv) <= FEW_PIXELS ? OUTPUT_BLOCK : PACKED_OUTPUTS,
+                   PANEL_WIDTH));
 }
 
 /* `y` has the result's elements, though perhaps not the shape that `gemm` gives it. */
@@ -118,6 +134,10 @@ static void multiply(OpCall *op, const ImplicitGemm *gemm, kiln_tensor *bias, ki
   define(&defines, "SPAN", gemm->span);
   define(&defines, "STORE", gemm->store);
   define(&defines, "TURNED", gemm->is_turned);
+  if (gemm->span == SPAN_BOX) {
+    define(&defines, "BH", gemm->box_height);
+    define(&defines, "BW", gemm->box_width);
+  }
   int64_t run = gemm->store == STORE_SCATTERED ? size_of(pixels) / phase_count(conv)
                                                : y->layout.shape[gemm->store == STORE_PLANAR ? 4 : 3];
   define_gemm_tiles(op, gemm, run, &defines);
@@ -175,6 +195,53 @@ static void join(OpCall *op, const ConvProblem *problem, ImplicitGemm *gemm) {
   gemm->x = join_rows(op, problem->x, channels, &gemm->conv);
 }
 
+/* TMA loads a box of pixels much faster than threads gather them, and supplies the padding. Takes the widest box that
+ * leaves about the fewest pixels idle, unless those are too many. */
+static void try_boxes(const OpCall *op, ImplicitGemm *gemm, bool is_planar) {
+  enum { PIXELS = 128, PLANAR_WIDTH = 8 };
+  const Conv *conv = &gemm->conv;
+  int64_t sizes[2] = {1, 1}, batch = conv->result.shape[0];
+  if (!op->device->has_tma || conv->windows.rank > 2 || gemm->span == SPAN_ROW ||
+      gemm->x->layout.shape[5] % vector_length(gemm->x->type))
+    return;
+  for (int i = 0; i < conv->windows.rank; i++) {
+    int64_t stride = conv->windows.axes[i].stride;
+    if (stride > 1 && !conv->transposed)
+      return;
+    sizes[2 - conv->windows.rank + i] = ceil_div(conv->result.shape[2 + i], stride);
+  }
+  double most_pixels = 1.2 * (double)round_up(batch * sizes[0] * sizes[1], PIXELS);
+  for (int64_t width = PIXELS; width >= (is_planar ? PLANAR_WIDTH : 1); width /= 2) {
+    for (int64_t height = PIXELS / width; height >= 1; height /= 2) {
+      double pixels = (double)round_up(batch, PIXELS / width / height) * (double)round_up(sizes[0], height) *
+                      (double)round_up(sizes[1], width);
+      if (pixels > most_pixels)
+        continue;
+      most_pixels = 0.97 * pixels;
+      *gemm = (ImplicitGemm){*conv, gemm->x, gemm->weight, SPAN_BOX, STORE_SCATTERED, false, height, width};
+    }
+  }
+}
+
+/* A weight that must be copied anyway may as well lie in the order in which it is packed. */
+static bool gains_from_blocks(const OpCall *op, const ConvProblem *problem) {
+  const Conv *conv = &problem->conv;
+  return op->device->prefetches && !conv->transposed && conv->groups == 1 &&
+         pixel_count(conv) <= FEW_PIXELS && problem->outputs % OUTPUT_BLOCK == 0 && problem->inputs > 1 &&
+         problem->weight->layout.strides[1] != 1;
+}
+
+/* The blocks are groups that all have the same input. */
+static void use_blocks(OpCall *op, const ConvProblem *problem, ImplicitGemm *gemm) {
+  int64_t blocks = gemm->conv.groups = problem->outputs / OUTPUT_BLOCK;
+  gemm->weight =
+      kiln_reshape(op_memoized(op, problem->weight, as_blocks, NULL, 0),
+                   KILN_SHAPE(blocks, OUTPUT_BLOCK, tap_count(&problem->conv.windows), problem->inputs));
+  kiln_tensor *x = as_groups(to_channels_last(op, problem->x), 1);
+  const int64_t *shape = x->layout.shape;
+  gemm->x = kiln_broadcast_to(x, KILN_SHAPE(shape[0], shape[1], shape[2], shape[3], blocks, shape[5]));
+}
+
 static kiln_tensor *by_implicit_gemm(OpCall *op, const ConvProblem *problem) {
   const Conv *conv = &problem->conv;
   bool wants_planar = !is_channels_last(problem->x),
@@ -188,11 +255,15 @@ static kiln_tensor *by_implicit_gemm(OpCall *op, const ConvProblem *problem) {
                        .is_turned = is_planar && op->device->pays_for_idle_lanes};
   if (gains_from_joining(op, problem)) {
     join(op, problem, &gemm);
+  } else if (gains_from_blocks(op, problem)) {
+    use_blocks(op, problem, &gemm);
   } else {
     gemm.weight = weight_by_tap(op, problem);
     if (is_planar != wants_planar || !view_as_matmul(problem, is_planar, &gemm))
       gemm.x = as_groups(to_channels_last(op, problem->x), conv->groups);
   }
+  if (op_ok(op))
+    try_boxes(op, &gemm, wants_planar);
   kiln_tensor *y = op_empty_spatial(op, &conv->result, problem->x->type, !is_planar && !scatters_planes);
   multiply(op, &gemm, problem->bias, y);
   return wants_planar ? to_planar(op, y) : y;
@@ -218,7 +289,7 @@ static kiln_tensor *by_im2col(OpCall *op, const ConvProblem *problem) {
   DefineList defines = window_defines(&conv->windows);
   define(&defines, "PLANAR", is_planar);
   define(&defines, "BP", even_tile(min64(pixels->layout.shape[3], PACKED_DEPTH), PACKED_DEPTH, PANEL_WIDTH));
-  define(&defines, "BF", even_tile(problem->outputs, PACKED_PIXELS, op->device->lanes));
+  define(&defines, "BF", even_tile(problem->outputs, PACKED_PIXELS, BLOCK_ROWS));
   define(&defines, "BK", even_tile(weight->layout.shape[1], PACKED_DEPTH, op->device->lanes));
   op_launch(op, &(OpLaunch){&conv_im2col, y->type,
                             TENSORS(split_phases(op, problem->x, conv), weight, problem->bias, pixels,

@@ -35,9 +35,17 @@ kiln_tensor *result_pixels(OpCall *op, const Conv *conv) {
 /* Copies. They have a kernel of their own, because kiln_contiguous would become the epilogue of the
  * convolution before, whose stores would then cross the rows of its tiles. */
 
+/* A vector that is partly out of bounds is slow, so a short axis gets a tile that ends with it. */
+static int64_t tile_side(const OpCall *op, int64_t size, int64_t usual) {
+  enum { LEAST = 4, SHORT = 256 };
+  if (op->device->pays_for_idle_lanes || size <= LEAST)
+    return INT64_C(1) << ceil_log2(min64(max64(size, LEAST), usual));
+  return size <= SHORT ? round_up(size, op->device->lanes) : round_up(usual, op->device->lanes);
+}
+
 /* Both are [N, D, H, W, G, C]. The kernel's matrices are pixels by channels, or the transpose if `is_planar`. */
 static void copy_groups(OpCall *op, kiln_tensor *from, kiln_tensor *to, int64_t padding, bool is_planar) {
-  enum { SIDE = 64, LEAST_SIDE = 4 };
+  enum { SIDE = 64 };
   kiln_tensor *sides[] = {from, to};
   bool has_flat_images = !padding && from->layout.shape[3] == to->layout.shape[3];
   for (int i = 0; i < COUNT_OF(sides); i++) {
@@ -55,8 +63,8 @@ static void copy_groups(OpCall *op, kiln_tensor *from, kiln_tensor *to, int64_t 
                          : kiln_permute_dims(lines, KILN_AXES(0, 1, 3, 2, 4));
   }
   const int64_t *matrix = &sides[1]->layout.shape[3];
-  int64_t columns = INT64_C(1) << ceil_log2(min64(max64(matrix[1], LEAST_SIDE), SIDE));
-  int64_t rows = INT64_C(1) << ceil_log2(min64(max64(matrix[0], 4 * LEAST_SIDE), SIDE * SIDE / columns));
+  int64_t columns = tile_side(op, matrix[1], SIDE),
+          rows = tile_side(op, matrix[0], max64(SIDE * SIDE / columns, SIDE));
   op_launch(op, &(OpLaunch){&conv_copy, to->type, TENSORS(sides[0], sides[1]), .inlined = 1 << 0,
                             DEFINES({"PADDING", padding}, {"BR", rows}, {"BC", columns})});
 }
@@ -73,6 +81,13 @@ kiln_tensor *to_channels_last(OpCall *op, kiln_tensor *x) {
 
 kiln_tensor *to_planar(OpCall *op, kiln_tensor *x) {
   return !op_ok(op) || layout_is_dense(&x->layout) ? x : reordered(op, x, false);
+}
+
+kiln_tensor *to_channels_first(OpCall *op, kiln_tensor *x) {
+  Strided shape = kiln_transpose(x, 0, 1)->layout;
+  kiln_tensor *copy = op_empty(op, shape.shape, shape.rank, x->type);
+  copy_groups(op, as_groups(x, 1), as_groups(kiln_transpose(copy, 0, 1), 1), 0, true);
+  return copy;
 }
 
 kiln_tensor *pad_rows(OpCall *op, kiln_tensor *x, int64_t groups, RowPadding padding) {

@@ -8,18 +8,17 @@ static OpKernel conv_weight_implicit_gemm = {.text = conv_weight_text, .name = "
 static OpKernel conv_weight_by_batch = {.text = conv_weight_text, .name = "conv_weight_by_batch"};
 static OpKernel conv_weight_direct = {
     .text = conv_weight_text, .name = "conv_weight_direct", .is_untimed = true};
+static OpKernel conv_weight_depthwise = {
+    .text = conv_weight_text, .name = "conv_weight_depthwise", .is_untimed = true};
 
 /* Partial sums */
-
-static int64_t pixel_count(const ConvProblem *problem) {
-  return problem->conv.result.shape[0] * image_size(&problem->conv.result);
-}
 
 /* A small weight has few tiles, and parts of the sum over the pixels then make up the programs that fill a
  * device. They also keep a long sum from stalling. */
 static int64_t chunk_count(const ConvProblem *problem, int64_t programs, int64_t tiles) {
-  enum { MIN_CHUNK = 512, MAX_CHUNK = 1 << 20 };
-  int64_t pixels = pixel_count(problem), wanted = min64(programs / max64(tiles, 1), pixels / MIN_CHUNK);
+  enum { MIN_CHUNK = 768, MAX_CHUNK = 1 << 20 };
+  int64_t pixels = pixel_count(&problem->conv),
+          wanted = min64(programs / max64(tiles, 1), pixels / MIN_CHUNK);
   return max64(max64(wanted, ceil_div(pixels, MAX_CHUNK)), 1);
 }
 
@@ -47,13 +46,14 @@ typedef struct WeightTile {
 } WeightTile;
 
 static WeightTile weight_tile(const OpCall *op, const ConvProblem *problem, int64_t inputs) {
-  enum { SIDE = 128, WARPGROUP = 64, PANEL = 16, BLOCK_ROWS = 6 };
+  enum { SIDE = 128, WARPGROUP = 64 };
   if (!op->device->pays_for_idle_lanes)
-    return (WeightTile){even_tile(problem->outputs, SIDE, BLOCK_ROWS), even_tile(inputs, SIDE, PANEL)};
+    return (WeightTile){even_tile(problem->outputs, SIDE, BLOCK_ROWS), even_tile(inputs, SIDE, PANEL_WIDTH)};
   bool has_tensor_cores = is_narrow_float(problem->x->type);
-  return (WeightTile){
-      even_tile(problem->outputs, has_tensor_cores ? SIDE : WARPGROUP, WARPGROUP),
-      even_tile(inputs, has_tensor_cores ? 2 * SIDE : SIDE, inputs > 2 * PANEL ? WARPGROUP : PANEL)};
+  /* The narrower tile gives more programs, and so needs fewer chunks. */
+  int64_t widest = !has_tensor_cores ? SIDE : inputs % (SIDE + WARPGROUP) ? 2 * SIDE : SIDE + WARPGROUP;
+  return (WeightTile){even_tile(problem->outputs, has_tensor_cores ? SIDE : WARPGROUP, WARPGROUP),
+                      even_tile(inputs, widest, inputs > 2 * PANEL_WIDTH ? WARPGROUP : PANEL_WIDTH)};
 }
 
 static int64_t define_weight_tile(const OpCall *op, const ConvProblem *problem, int64_t inputs,
@@ -61,22 +61,26 @@ static int64_t define_weight_tile(const OpCall *op, const ConvProblem *problem, 
   WeightTile tile = weight_tile(op, problem, inputs);
   define(defines, "BF", tile.outputs);
   define(defines, "BC", tile.inputs);
+  define(defines, "grid.split_k", 1);
   int64_t tiles = ceil_div(problem->outputs, tile.outputs) * ceil_div(inputs, tile.inputs) * matrices;
   return chunk_count(problem, op->device->balanced_programs, tiles);
 }
 
+/* A dot that packs its operands reads the left one in place, if that lies along the pixels. */
 static kiln_tensor *by_pixels(OpCall *op, const ConvProblem *problem) {
-  enum { SWIZZLE_BYTES = 128, PACKED_DEPTH = 256 };
   Conv conv = problem->conv;
   kiln_tensor *x = problem->inputs && problem->inputs < FEW_CHANNELS && can_join_rows(&conv)
                        ? join_rows(op, problem->x, problem->inputs, &conv)
                        : as_groups(to_channels_last(op, problem->x), conv.groups);
-  kiln_tensor *grad = kiln_reshape(channels_to_end(to_channels_last(op, problem->grad)),
-                                   KILN_SHAPE(pixel_count(problem), conv.groups, problem->outputs));
+  bool packs = !op->device->pays_for_idle_lanes;
+  kiln_tensor *grad = packs ? to_channels_first(op, problem->grad)
+                            : kiln_transpose(to_channels_last(op, problem->grad), 0, 1);
+  grad = kiln_reshape(grad, KILN_SHAPE(conv.groups, problem->outputs, pixel_count(&problem->conv)));
   int64_t inputs = x->layout.shape[5], taps = tap_count(&conv.windows);
   DefineList defines = window_defines(&conv.windows);
   define(&defines, "BP",
-         op->device->pays_for_idle_lanes ? SWIZZLE_BYTES / bytes_of(problem->x->type) : PACKED_DEPTH);
+         packs ? even_tile(pixel_count(&problem->conv), PACKED_DEPTH, op->device->lanes)
+               : SWIZZLE_BYTES / bytes_of(problem->x->type));
   int64_t chunks = define_weight_tile(op, problem, inputs, conv.groups * taps, &defines);
   kiln_tensor *sums =
       empty_sums(op, problem, KILN_SHAPE(chunks, conv.groups, problem->outputs, taps, inputs));
@@ -89,7 +93,6 @@ static kiln_tensor *by_pixels(OpCall *op, const ConvProblem *problem) {
 /* x is [N, D, H, W * channels], and grad [N, D, H, W, F]. */
 static kiln_tensor *by_windows(OpCall *op, const ConvProblem *problem, kiln_tensor *x, kiln_tensor *grad,
                                int64_t channels) {
-  enum { SWIZZLE_BYTES = 128, LEAST_DEPTH = 16 };
   const Conv *conv = &problem->conv;
   int64_t run = row_window(conv).taps * channels, rows = tap_count(&conv->windows) / row_window(conv).taps;
   int64_t vector = pow2_divisor(channels | vector_length(problem->x->type));
@@ -143,30 +146,60 @@ kiln_tensor *correlate_by_gemm(OpCall *op, const void *context) {
                                                                 : by_pixels(op, problem);
 }
 
-/* Without matmuls */
+/* Without matmuls. These give [C, taps..., G * F]. */
 
-kiln_tensor *correlate_directly(OpCall *op, const void *context) {
-  enum { THREAD_TILE = 1024, RUN = 256, RUN_PIXELS = 4, WAVES = 4 };
-  const ConvProblem *problem = context;
+static kiln_tensor *as_pixels(OpCall *op, kiln_tensor *x) {
+  return channels_to_end(as_volume(to_channels_last(op, x)));
+}
+
+static int64_t direct_chunk_count(const OpCall *op, const ConvProblem *problem, int64_t tiles) {
+  return chunk_count(problem,
+                     (int64_t)op->device->balanced_programs * op->device->programs_per_core *
+                         op->device->programs_per_core,
+                     tiles);
+}
+
+static kiln_tensor *by_loops(OpCall *op, const ConvProblem *problem) {
   const Conv *conv = &problem->conv;
-  const DeviceTraits *device = op->device;
-  int64_t channels = conv->result.shape[1], run = row_window(conv).taps,
-          rows = tap_count(&conv->windows) / run;
-  int64_t lanes =
-      device->prefetches ? even_tile(channels, RUN, device->lanes) : min64(lanes_for(channels), 64);
-  int64_t programs =
-      device->prefetches ? device->balanced_programs : WAVES * device->cores * device->programs_per_core;
-  int64_t chunks = chunk_count(problem, programs, ceil_div(channels, lanes) * rows * problem->inputs);
+  int64_t channels = conv->result.shape[1], lanes = lanes_for(channels), taps = tap_count(&conv->windows);
+  int64_t chunks = direct_chunk_count(op, problem, ceil_div(channels, lanes));
   DefineList defines = window_defines(&conv->windows);
   define(&defines, "LANES", lanes);
-  define(&defines, "BP", device->prefetches ? RUN_PIXELS : THREAD_TILE / lanes);
-  kiln_tensor *sums = empty_sums(op, problem, KILN_SHAPE(chunks, problem->inputs, rows, run, channels));
+  kiln_tensor *sums = empty_sums(op, problem, KILN_SHAPE(chunks, problem->inputs, taps, channels));
   op_launch(op, &(OpLaunch){&conv_weight_direct, problem->x->type,
-                            TENSORS(channels_to_end(as_volume(to_channels_last(op, problem->x))),
-                                    channels_to_end(as_volume(to_channels_last(op, problem->grad))), sums),
+                            TENSORS(as_pixels(op, problem->x), as_pixels(op, problem->grad), sums),
                             .defines = defines_of(&defines)});
-  kiln_tensor *total =
-      kiln_reshape(add_up(problem, sums), KILN_SHAPE(problem->inputs * rows * run, channels));
-  return kiln_reshape(kiln_transpose(total, 0, 1), problem->weight->layout.shape,
-                      problem->weight->layout.rank);
+  return add_up(problem, sums);
+}
+
+static kiln_tensor *by_unrolled_taps(OpCall *op, const ConvProblem *problem) {
+  enum { BLOCK_TAPS = 3, ROWS = 4, RUN = 256, RUN_PIXELS = 2, THREADS = 128, WARP_RUN = 32 };
+  const Conv *conv = &problem->conv;
+  bool has_runs = op->device->prefetches;
+  int64_t channels = conv->groups, columns = row_window(conv).taps,
+          rows = tap_count(&conv->windows) / columns;
+  int64_t lanes = has_runs                    ? even_tile(channels, RUN, op->device->lanes)
+                  : channels % (2 * WARP_RUN) ? WARP_RUN
+                                              : 2 * WARP_RUN;
+  int64_t tiles = ceil_div(channels, lanes) * ceil_div(rows, BLOCK_TAPS) * ceil_div(columns, BLOCK_TAPS);
+  DefineList defines = window_defines(&conv->windows);
+  define(&defines, "RH", conv->windows.rank == 2 ? pow2_divisor(conv->result.shape[2] | ROWS) : 1);
+  define(&defines, "BP", has_runs ? RUN_PIXELS : THREADS * vector_length(problem->x->type) / lanes);
+  define(&defines, "gpu.warps", THREADS / 32);
+  define(&defines, "LANES", lanes);
+  kiln_tensor *sums =
+      empty_sums(op, problem, KILN_SHAPE(direct_chunk_count(op, problem, tiles), rows, columns, channels));
+  op_launch(op, &(OpLaunch){&conv_weight_depthwise, problem->x->type,
+                            TENSORS(kiln_squeeze(as_pixels(op, problem->x), KILN_AXES(1)),
+                                    kiln_squeeze(as_pixels(op, problem->grad), KILN_AXES(1)), sums),
+                            .defines = defines_of(&defines)});
+  return add_up(problem, sums);
+}
+
+kiln_tensor *correlate_directly(OpCall *op, const void *context) {
+  const ConvProblem *problem = context;
+  const Strided *shape = &problem->weight->layout;
+  kiln_tensor *sums = is_depthwise_2d(problem) ? by_unrolled_taps(op, problem) : by_loops(op, problem);
+  sums = kiln_reshape(sums, KILN_SHAPE(layout_size(shape) / shape->shape[0], shape->shape[0]));
+  return kiln_reshape(kiln_transpose(sums, 0, 1), shape->shape, shape->rank);
 }
