@@ -44,3 +44,9 @@ DeviceTraits device_traits(const kiln_device *device) {
                         .has_tma = device->features && strstr(device->features, "sm_90 "),
                         .starts_in_order = true};
 }
+
+/* Such a program has few loads in flight, so a core takes several times as many as it would of others. */
+int64_t plenty_of_programs(const DeviceTraits *device) {
+  int64_t resident = 4 * (int64_t)device->cores * device->programs_per_core;
+  return resident > device->balanced_programs ? resident : device->balanced_programs;
+}

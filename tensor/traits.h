@@ -21,4 +21,7 @@ typedef struct DeviceTraits {
 
 DeviceTraits device_traits(const kiln_device *device);
 
+/* How many programs that each loop over a run of small tiles keep the device busy. */
+int64_t plenty_of_programs(const DeviceTraits *device);
+
 #endif

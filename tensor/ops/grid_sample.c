@@ -46,7 +46,7 @@ static kiln_tensor *laid_out(OpCall *op, kiln_tensor *x, bool channels_last) {
   return copy;
 }
 
-/* Where a gather is scalar code, it pays to move the channels last and back, unless the points are few. */
+/* Where a gather is scalar code, it pays to move the channels last, unless the points are few. */
 static void choose_tile(const OpCall *op, const kiln_tensor *x, Sampling *sampling) {
   int64_t channels = x->layout.shape[1];
   bool transposes =
@@ -92,12 +92,13 @@ kiln_tensor *kiln_grid_sample(kiln_tensor *x, kiln_tensor *grid, const kiln_grid
   Sampling sampling;
   if (!op_begin(&op, "grid_sample", TENSORS(x, grid), NO_TENSORS) || !pose(&op, x, grid, options, &sampling))
     return op_end(&op, NULL);
-  kiln_tensor *y = op_empty_spatial(&op, &sampling.result, x->type, sampling.by_channel);
+  kiln_tensor *y = op_empty_spatial(&op, &sampling.result, x->type, is_channels_last(x));
+  define(&sampling.defines, "TRANSPOSES", sampling.by_channel && !is_channels_last(x));
   op_launch(&op, &(OpLaunch){&grid_sample, x->type,
                              TENSORS(as_volume(for_tiles(&op, &sampling, x)), sampling.grid,
                                      kiln_reshape(y, sampling.points, 3), kiln_scalar_int(CHANNELS_IN_RUN)),
                              .defines = defines_of(&sampling.defines)});
-  return op_end(&op, laid_out(&op, y, is_channels_last(x)));
+  return op_end(&op, y);
 }
 
 /* Zeros of x's shape for the kernel to add to, with no samples unless they are wanted. */

@@ -14,12 +14,7 @@ enum {
   FEWEST_TERMS_IN_PART = 256,        /* Then the parts are little beside the elements of a result. */
   MOST_TERMS_IN_LANE = 512,          /* Then their rounding errors do not show. */
   FEWEST_ELEMENTS_IN_PART = 1 << 14, /* Less work does not pay for the launch that joins the parts. */
-  WAVES = 4, /* A device gets this many times the programs that would just hide latency. */
 };
-
-int64_t plenty_of_programs(const DeviceTraits *device) {
-  return max64(device->balanced_programs, (int64_t)WAVES * device->cores * device->programs_per_core);
-}
 
 /* The accumulators' extents along M, B and N, and how many pieces of that shape make a tile. */
 typedef struct MomentTile {

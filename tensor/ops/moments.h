@@ -5,9 +5,6 @@
 
 #include "tensor/op.h"
 
-/* How many programs that each sum a long run of tiles keep the device busy. */
-int64_t plenty_of_programs(const DeviceTraits *device);
-
 /* How a kernel that imports kernels/moments.kiln walks through such a tensor. */
 typedef struct MomentTiling {
   bool is_by_rows;  /* The tile's last axis is N rather than B. */

@@ -1,6 +1,5 @@
 /* Layer norm and RMS norm, which see x as rows, and their gradients. */
 #include "base/bits.h"
-#include "tensor/ops/moments.h"
 #include "tensor/ops/normalization.h"
 #include "tensor/ops/windows.h"
 

@@ -275,8 +275,10 @@ kiln_tensor *kiln_unfold(kiln_tensor *x, const kiln_window_options *options) {
   if (!op_shape(&op, shape, pool.result.rank))
     return op_end(&op, NULL);
   kiln_tensor *y = op_empty(&op, shape, pool.result.rank, x->type);
-  op_launch_tiles(&op, (OpLaunch){&unfold, x->type, TENSORS(x, y), .inlined = inlined_input(&pool)},
-                  window_defines(&pool.windows));
+  DefineList defines = window_defines(&pool.windows);
+  define_tiles(&defines, y);
+  op_launch(&op, &(OpLaunch){&unfold, x->type, TENSORS(as_volume(x), as_volume(y)),
+                             .inlined = inlined_input(&pool), defines_of(&defines)});
   Strided windows = layout_dense(shape + 2, pool.windows.rank);
   return op_end(&op, kiln_reshape(y, KILN_SHAPE(shape[0], shape[1], layout_size(&windows))));
 }

@@ -2,7 +2,6 @@
 
 #include "base/bits.h"
 #include "tensor/ops/along.h"
-#include "tensor/ops/moments.h"
 
 extern const char separable_text[];
 static OpKernel weigh_axis = {.text = separable_text, .name = "weigh_axis", .is_untimed = true};

@@ -1,7 +1,6 @@
 #include "tensor/ops/strips.h"
 
 #include "base/bits.h"
-#include "tensor/ops/moments.h"
 
 enum { TILE_ELEMENTS = 1024, MAX_TENSORS = 3, SHORT_AXIS = 8, WIDEST_ROW = 256, LONGEST_STRIP = 128 };
 

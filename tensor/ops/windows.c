@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { VOLUME_RANK = 2 + KILN_MAX_SPATIAL_RANK, MAX_TILED_ARGS = 3, MAX_RESULTS = 5 };
+enum { VOLUME_RANK = 2 + KILN_MAX_SPATIAL_RANK, MAX_RESULTS = 5 };
 
 /* Checks */
 
@@ -170,16 +170,6 @@ void define_tiles(DefineList *list, const kiln_tensor *result) {
       is_channels_last(result) ? channels >= min64(SHORT, width) : width < min64(SHORT / 2, channels);
   define(list, "BY_CHANNEL", by_channel);
   define(list, "LANES", lanes_for(by_channel ? channels : width));
-}
-
-void op_launch_tiles(OpCall *op, OpLaunch launch, DefineList defines) {
-  kiln_tensor *volumes[MAX_TILED_ARGS];
-  for (size_t i = 0; i < launch.args.count; i++)
-    volumes[i] = as_volume(launch.args.items[i]);
-  define_tiles(&defines, launch.args.items[launch.args.count - 1]);
-  launch.args.items = volumes;
-  launch.defines = defines_of(&defines);
-  op_launch(op, &launch);
 }
 
 kiln_status op_end_wanted(OpCall *op, kiln_tensor *const *results, kiln_tensor **const *wanted, int count) {
