@@ -251,7 +251,7 @@ Val emit_elementwise(Emitter *em, Opcode code, kiln_type result, kiln_type opera
   if (own)
     return own;
   switch (code) {
-  case OP_WHERE: return choose(em, values[0], values[1], values[2]);
+  case OP_WHERE: return choose(em, args[0], values[1], values[2]); /* A scalar condition needs no mask. */
   case OP_BITCAST: return reinterpret(em, values[0], like(em, result, values[0]));
   case OP_CAST: return emit_cast(em, values[0], operand, result);
   default: break;

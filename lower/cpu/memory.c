@@ -85,32 +85,35 @@ static Val lane_addresses(CpuEmitter *cpu, const Op *op, const Point *point, con
                  binary(em, LLVMMul, const_ramp(em, 64, point->lanes, 1), address->stride));
 }
 
-/* When LLVM splits a masked load for AVX2 and finds that one half has no true lane, it may load all of that half.
- * So the mask's bound is made to depend on something that is never true. */
-static Val obscured(CpuEmitter *cpu, Val bound) {
-  return binary(cpu->em, LLVMOr, bound, binary_by(cpu->em, LLVMAShr, cpu->arguments.pid[0], 63));
-}
+/* Along a window, the lanes in bounds are those whose number plus `first` is below `limit`, as unsigned i32. */
+typedef struct LaneBounds {
+  Val first, limit;
+} LaneBounds;
 
-/* Along a window, the lanes in bounds are one run, so scalars do all but one comparison. */
-static Val lane_mask(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address) {
+static LaneBounds lane_bounds(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address) {
   Emitter *em = cpu->em;
-  int lanes = point->lanes;
-  if (address->axis < 0) {
-    Val mask = both(em, address->inside, active_lanes(cpu, point));
-    return mask ? splat(em, mask, lanes) : NULL;
-  }
   Val zero = const_i64(em, 0), limit = scalar_of(cpu, access_limit(op, address->axis));
-  Val position = signed_min(em, signed_max(em, address->position, const_i64(em, -lanes)), limit);
-  if (!em->function->specialization.small) { /* Both must fit the lanes' 32 bits, so count from the first. */
+  Val position = signed_min(em, signed_max(em, address->position, const_i64(em, -point->lanes)), limit);
+  if (!em->function->specialization.small) { /* Both must fit 32 bits, so they count from the first lane. */
     Val origin = signed_max(em, position, zero);
     position = binary(em, LLVMSub, position, origin);
-    limit = signed_min(em, binary(em, LLVMSub, limit, origin), const_i64(em, lanes));
+    limit = signed_min(em, binary(em, LLVMSub, limit, origin), const_i64(em, point->lanes));
   }
   if (point->count)
     limit = signed_min(em, limit, signed_max(em, binary(em, LLVMAdd, position, point->count), zero));
-  limit = obscured(cpu, choose(em, address->inside, limit, zero));
-  return compare(em, LLVMIntULT, binary(em, LLVMAdd, const_ramp(em, 32, lanes, 1), resize(em, position, 32)),
-                 resize(em, limit, 32));
+  return (LaneBounds){resize(em, position, 32), resize(em, choose(em, address->inside, limit, zero), 32)};
+}
+
+static Val mask_within(Emitter *em, LaneBounds bounds, int start, int lanes) {
+  Val numbers = binary_by(em, LLVMAdd, const_ramp(em, 32, lanes, 1), start);
+  return compare(em, LLVMIntULT, binary(em, LLVMAdd, numbers, bounds.first), bounds.limit);
+}
+
+static Val lane_mask(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address) {
+  if (address->axis >= 0)
+    return mask_within(cpu->em, lane_bounds(cpu, op, point, address), 0, point->lanes);
+  Val mask = both(cpu->em, address->inside, active_lanes(cpu, point));
+  return mask ? splat(cpu->em, mask, point->lanes) : NULL;
 }
 
 static bool is_contiguous(const CpuEmitter *cpu, const Op *op, const Address *address) {
@@ -122,18 +125,28 @@ static bool has_masked_form(const CpuEmitter *cpu, const Op *op, const Address *
   return is_contiguous(cpu, op, address) && narrowest && bytes_of(op->type.element) >= narrowest;
 }
 
+/* Each register has a masked load of its own. LLVM would pack a wider mask and unpack it again, and for AVX2 it may
+ * load all of a half in which it finds no true lane. */
 static Val load_edge(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address, Val fill) {
   Emitter *em = cpu->em;
   kiln_type element = op->type.element;
-  Val mask = lane_mask(cpu, op, point, address);
   if (address->axis < 0 || !has_masked_form(cpu, op, address))
-    return gather(cpu, lane_addresses(cpu, op, point, address), mask, fill, element);
-  fill = splat(em, to_memory(em, fill, element), point->lanes);
-  return from_memory(em,
-                     call_intrinsic(em, "llvm.masked.load", 2,
-                                    (LLVMTypeRef[]){LLVMTypeOf(fill), LLVMTypeOf(address->first)}, 3,
-                                    (Val[]){address->first, mask, fill}),
-                     element);
+    return gather(cpu, lane_addresses(cpu, op, point, address), lane_mask(cpu, op, point, address), fill,
+                  element);
+  LaneBounds bounds = lane_bounds(cpu, op, point, address);
+  int lanes = (int)min64(pow2_divisor(point->lanes), cpu->machine->vector_bytes / bytes_of(element));
+  int count = point->lanes / lanes;
+  Val pieces[MAX_LANES];
+  fill = splat(em, to_memory(em, fill, element), lanes);
+  for (int i = 0; i < count; i++) {
+    Val first = advance(em, memory_type(em, element), address->first, const_i64(em, i * lanes));
+    pieces[i] =
+        call_intrinsic(em, "llvm.masked.load", 2, (LLVMTypeRef[]){LLVMTypeOf(fill), LLVMTypeOf(first)}, 3,
+                       (Val[]){first, mask_within(em, bounds, i * lanes, lanes), fill});
+  }
+  for (; count & (count - 1); count++)
+    pieces[count] = fill;
+  return from_memory(em, take_lanes(em, join_lanes(em, pieces, count), 0, point->lanes), element);
 }
 
 static Val load_whole(CpuEmitter *cpu, const Op *op, const Point *point, const Address *address) {

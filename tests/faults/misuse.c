@@ -239,7 +239,7 @@ static void try_op(Op op) {
   static double elements[SMALL];
   Arguments arguments;
   draw_arguments(&arguments);
-  if (call.is_slow && (op == OP_quantize || op == OP_from_quantized_parts))
+  if (call.is_slow && (op == OP_calibrate || op == OP_quantize || op == OP_from_quantized_parts))
     return; /* these evaluate their scales */
   kiln_tensor *result = apply(op, &arguments);
   kiln_status status = kiln_tensor_status(result);
