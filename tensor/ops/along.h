@@ -23,6 +23,11 @@ AlongTile tile_along(Along along);
 /* The same layout with another size on one axis, for its shape. */
 Strided resized(Strided layout, int axis, int64_t size);
 
+/* The narrower of i32 and i64 that holds each position on an axis of that size. */
+static inline kiln_type position_type(int64_t size) {
+  return size <= INT32_MAX ? KILN_I32 : KILN_I64;
+}
+
 /* Fails the op unless the backend's int type holds each position on an axis of that size. */
 bool check_positions_fit(OpCall *op, int64_t size);
 

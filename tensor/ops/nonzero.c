@@ -27,14 +27,21 @@ kiln_tensor *nonzero_positions(OpCall *op, kiln_tensor *x) {
   return positions;
 }
 
+/* Each axis's coordinates lie together. They are divided out in the narrower type if they can be, which is faster. */
 kiln_tensor *nonzero_coordinates(OpCall *op, kiln_tensor *x, kiln_type type) {
   Strided dense = layout_dense(x->layout.shape, x->layout.rank);
-  kiln_tensor *positions = kiln_expand_dims(nonzero_positions(op, x), 1);
+  kiln_tensor *positions = nonzero_positions(op, x);
   if (dense.rank == 1)
-    return kiln_astype(positions, type);
-  kiln_tensor *strides = kiln_from_host(op->backend, dense.strides, KILN_SHAPE(dense.rank), KILN_I64);
-  kiln_tensor *sizes = kiln_from_host(op->backend, dense.shape, KILN_SHAPE(dense.rank), KILN_I64);
-  return op_pointwise(op, &coordinate, type, TENSORS(positions, strides, sizes));
+    return kiln_expand_dims(kiln_astype(positions, type), 1);
+  kiln_type narrow = position_type(size_of(x));
+  kiln_tensor *by_axis = op_empty(op, KILN_SHAPE(dense.rank, size_of(positions)), type);
+  for (int axis = 0; axis < dense.rank && size_of(positions) > 0; axis++) {
+    kiln_tensor *stride = op_cast(op, kiln_scalar_int(dense.strides[axis]), narrow);
+    kiln_tensor *size = op_cast(op, kiln_scalar_int(dense.shape[axis]), narrow);
+    op_store(op, kiln_slice(by_axis, 0, axis, axis + 1, 1),
+             op_pointwise(op, &coordinate, type, TENSORS(op_cast(op, positions, narrow), stride, size)));
+  }
+  return kiln_transpose(by_axis, 0, 1);
 }
 
 kiln_tensor *kiln_nonzero(kiln_tensor *x) {

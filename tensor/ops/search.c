@@ -22,7 +22,9 @@ static kiln_tensor *search(OpCall *op, kiln_tensor *sorted, kiln_tensor *values,
                             TENSORS(kiln_reshape(sorted, KILN_SHAPE(lists.outer, lists.size)),
                                     kiln_reshape(values, KILN_SHAPE(rows.outer, rows.size)),
                                     kiln_reshape(counts, KILN_SHAPE(rows.outer, rows.size))),
-                            .inlined = 1 << 1, .defines = DEFINES(tile.outer, tile.size, {"RIGHT", right})});
+                            .inlined = 1 << 1,
+                            .defines = DEFINES(tile.outer, tile.size, {"RIGHT", right},
+                                               {"IS_LONG", lists.size > INT32_MAX})});
   return counts;
 }
 

@@ -19,9 +19,4 @@ typedef struct Sorted {
 /* The axis must count from the front, and have at least `count` elements. */
 Sorted sort_along(OpCall *op, kiln_tensor *x, int axis, SortRequest request);
 
-/* The narrower of i32 and i64 that holds each position on an axis of that size. */
-static inline kiln_type position_type(int64_t size) {
-  return size <= INT32_MAX ? KILN_I32 : KILN_I64;
-}
-
 #endif
