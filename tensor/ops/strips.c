@@ -53,11 +53,14 @@ static void merge_samples(OpCall *op, kiln_tensor **volumes, size_t count) {
 }
 
 void op_launch_strips(OpCall *op, OpLaunch launch, DefineList defines, Strips strips) {
-  kiln_tensor *args[MAX_TENSORS + 1];
   size_t count = launch.args.count;
-  for (size_t i = 0; i < count; i++)
+  if (size_of(launch.args.items[count - 1]) == 0)
+    return;
+  kiln_tensor *args[MAX_TENSORS + 1];
+  for (size_t i = 0; i + 1 < count; i++)
     args[i] = as_volume(launch.args.items[i]);
-  if (!op_ok(op) || size_of(args[count - 1]) == 0)
+  args[count - 1] = as_volume(launch.args.items[count - 1]);
+  if (!op_ok(op))
     return;
   const int64_t *shape = args[count - 1]->layout.shape;
   int64_t width = ceil_div(shape[4], strips.phases);
