@@ -14,7 +14,8 @@ from ._kiln import ops
 from ._tensor import Operand, Tensor
 
 __all__ = [
-    "index_add", "index_put", "nonzero", "scatter", "scatter_add", "scatter_reduce", "take", "take_along_axis",
+    "index_add", "index_put", "nonzero", "scatter", "scatter_add", "scatter_reduce", "take",
+    "take_along_axis",
 ]  # fmt: skip
 
 
@@ -79,8 +80,8 @@ def _scatter(
 def scatter(x: Tensor, /, dim: int, index: Indices, src: Operand, *, mode: Mode = "raise") -> Tensor:
     """x, with `src` stored: for a `dim` of 1, src[i, j] goes to x[i, index[i, j]].
 
-    As in PyTorch, the index does not broadcast, and may cover only a corner of `src` and of x's other axes. If
-    indices repeat, the element gets one of its values.
+    As in PyTorch, the index does not broadcast, and may cover only a corner of `src` and of x's other axes.
+    If indices repeat, the element gets one of its values.
     """
     return _scatter(ops.scatter, x, dim, index, src, mode)
 

@@ -10,8 +10,8 @@ from ._statistics import _cast
 from ._tensor import Operand, Tensor
 
 __all__ = [
-    "argsort", "cumulative_prod", "cumulative_sum", "isin", "multinomial", "searchsorted", "sort", "topk", "unique",
-    "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    "argsort", "cumulative_prod", "cumulative_sum", "isin", "multinomial", "searchsorted", "sort", "topk",
+    "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
 ]  # fmt: skip
 
 
@@ -61,7 +61,7 @@ def topk(x: Tensor, /, k: int, dim: int = -1, largest: bool = True, sorted: bool
 def searchsorted(
     x1: Tensor, x2: Operand, /, *, side: Literal["left", "right"] = "left", sorter: Tensor | None = None
 ) -> Tensor:
-    """Where each element of x2 would be inserted in the sorted x1: before equal ones, or after them on the "right".
+    """Where each element of x2 would go in the sorted x1: before equal ones, or after them on the "right".
 
     As in PyTorch, x1 may also have a sorted row for each row of x2.
     """
@@ -100,7 +100,7 @@ def _unique(
 
 
 def unique_all(x: Tensor, /) -> UniqueAll:
-    """The distinct elements in ascending order, where each first occurs, each element's place among them, and counts.
+    """The sorted distinct elements, where each first occurs, each element's place among them, and counts.
 
     0 and -0 are one element, and each NaN is distinct. It waits for the device, as the other `unique` ops do.
     """
@@ -130,6 +130,7 @@ def unique(
 def multinomial(x: Tensor, /, num_samples: int, replacement: bool = False) -> Tensor:
     """Draws categories in proportion to each row on the last axis.
 
-    A negative, infinite or NaN probability, or a row with too few above 0, is an ArgumentError at the next read.
+    A negative, infinite or NaN probability, or a row with too few above 0, is an ArgumentError at the
+    next read.
     """
     return ops.multinomial(x, num_samples, replacement)

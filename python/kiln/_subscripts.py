@@ -66,7 +66,7 @@ def _range(item: int | slice, size: int) -> tuple[int, int, int]:
 
 
 def _view(x: "Tensor", key: Key) -> "tuple[Tensor, _IndexList]":
-    """The view that the key's integers, slices and Nones give, and the tensors that are left to apply to it."""
+    """The view that the key's integers, slices and Nones give, and the tensors that are left to apply."""
     axis = 0
     indices: _IndexList = []
     for item in _spell_out(x, key):

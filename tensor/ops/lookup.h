@@ -15,14 +15,16 @@ bool elements_shape(OpCall *op, const Strided *x, const Strided *indices, int ax
                     Strided *result);
 
 /* Checks indices into an axis of that size as far as the host can. `result` is the shape of what is read or
- * written. If that is empty, the op's kernel never runs, so the rest of the check gets a launch of its own. */
+ * written. If that is empty, the op's kernel never runs, so the rest of the check gets a launch of its
+ * own. */
 BoundsCheck check_range(OpCall *op, kiln_tensor *indices, int64_t size, bool wraps, const Strided *result);
 
 /* Launches a kernel that tiles `along` and checks its indices. It may have one define of its own. */
 void launch_lookup(OpCall *op, OpLaunch launch, Along along, const BoundsCheck *check);
 
 /* An i64 0 of rank 0. If `is_wrong`, which has rank 0, turns out to be true, whatever is computed from that 0
- * fails with the `problem` when it is read, as it does for an index out of range. So the host need not wait. */
+ * fails with the `problem` when it is read, as it does for an index out of range. So the host need not
+ * wait. */
 kiln_tensor *zero_unless(OpCall *op, kiln_tensor *is_wrong, const char *problem);
 
 static inline kiln_tensor *broadcast_like(kiln_tensor *x, const Strided *shape) {

@@ -27,7 +27,8 @@ kiln_tensor *nonzero_positions(OpCall *op, kiln_tensor *x) {
   return positions;
 }
 
-/* Each axis's coordinates lie together. They are divided out in the narrower type if they can be, which is faster. */
+/* Each axis's coordinates lie together. They are divided out in the narrower type if they can be, which is
+ * faster. */
 kiln_tensor *nonzero_coordinates(OpCall *op, kiln_tensor *x, kiln_type type) {
   Strided dense = layout_dense(x->layout.shape, x->layout.rank);
   kiln_tensor *positions = nonzero_positions(op, x);

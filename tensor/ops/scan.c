@@ -25,8 +25,8 @@ typedef struct Chunking {
   int64_t length;
 } Chunking;
 
-/* The usual tile is as wide as it can be. If that leaves a device with too few programs, and each of those waits for
- * memory at every step, a narrow and deep one is faster. */
+/* The usual tile is as wide as it can be. If that leaves a device with too few programs, and each of those
+ * waits for memory at every step, a narrow and deep one is faster. */
 static Chunking chunking_for(const DeviceTraits *device, Along along) {
   AlongTile tile = tile_along(along);
   int64_t length = max64(TILES_PER_CHUNK * tile.size.value, SHORTEST_CHUNK);

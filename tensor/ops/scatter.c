@@ -1,5 +1,5 @@
-/* Ops that write at positions which a tensor holds. Each writes into a copy of x, which takes over x's memory if
- * it can, so that only those positions are touched. */
+/* Ops that write at positions which a tensor holds. Each writes into a copy of x, which takes over x's memory
+ * if it can, so that only those positions are touched. */
 #include "tensor/ops/selection.h"
 #include "tensor/ops/sort.h"
 #include "tensor/ops/strided.h"
@@ -70,7 +70,8 @@ static kiln_type atomic_type(kiln_type type) {
   return bits_of(type) >= 32 ? type : is_float(type) ? KILN_F32 : KILN_I32;
 }
 
-/* Takes an index for each element. No atomic multiplies, so that sorts; as do values too few to be worth widening x. */
+/* Takes an index for each element. No atomic multiplies, so that sorts; as do values too few to be worth
+ * widening x. */
 static kiln_tensor *combine_elements(OpCall *op, kiln_tensor *x, const Scatter *scatter, Combiner combiner) {
   kiln_type type = combiner == OVERWRITE ? x->type : atomic_type(x->type);
   if (combiner == MULTIPLY || (type != x->type && size_of(scatter->values) < size_of(x) / SPARSE)) {
@@ -140,8 +141,8 @@ static Scatter with_constant(OpCall *op, Scatter scatter, double value, kiln_typ
   return scatter;
 }
 
-/* x, with the combiner's identity wherever a value will land. For the least or the greatest, any one of the values
- * serves as well, in any type. */
+/* x, with the combiner's identity wherever a value will land. For the least or the greatest, any one of the
+ * values serves as well, in any type. */
 static kiln_tensor *without_self(OpCall *op, kiln_tensor *x, const Scatter *scatter, Combiner combiner) {
   Scatter first = combiner == ADD        ? with_constant(op, *scatter, 0, x->type)
                   : combiner == MULTIPLY ? with_constant(op, *scatter, 1, x->type)
@@ -255,8 +256,8 @@ static kiln_tensor *index_accumulate(OpCall *op, kiln_tensor *x, const Strided *
                               selection.check});
 }
 
-/* If there is one mask, and each slice that it selects gets the same values, nobody need count them, so the host does
- * not wait. Returns NULL otherwise. */
+/* If there is one mask, and each slice that it selects gets the same values, nobody need count them, so the
+ * host does not wait. Returns NULL otherwise. */
 static kiln_tensor *put_by_mask(OpCall *op, kiln_tensor *x, Tensors indices, kiln_tensor *values) {
   int axis = 0;
   kiln_tensor *mask = only_index(indices, &axis);

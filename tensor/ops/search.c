@@ -1,8 +1,8 @@
 /* Ops that search a sorted list: searchsorted itself, membership, distinct elements, and repeats. */
 #include "tensor/ops/lookup.h"
 #include "tensor/ops/nonzero.h"
-#include "tensor/ops/outputs.h"
 #include "tensor/ops/sort.h"
+#include "tensor/ops/windows.h"
 
 #include <inttypes.h>
 
@@ -74,7 +74,8 @@ kiln_tensor *kiln_isin(kiln_tensor *x, kiln_tensor *members) {
   return op_end(&op, kiln_equal(kiln_take(sorted, places, 0), x));
 }
 
-/* Whether each element of a sorted list differs from the one before it. The first does, and so does each NaN. */
+/* Whether each element of a sorted list differs from the one before it. The first does, and so does each
+ * NaN. */
 static kiln_tensor *starts_of_runs(OpCall *op, kiln_tensor *sorted) {
   kiln_tensor *differs =
       kiln_not_equal(kiln_slice(sorted, 0, 1, INT64_MAX, 1), kiln_slice(sorted, 0, 0, -1, 1));
@@ -92,25 +93,25 @@ static kiln_tensor *lengths_of_runs(kiln_tensor *starts, int64_t end) {
 kiln_status kiln_unique(kiln_tensor *x, kiln_tensor **values, kiln_tensor **indices, kiln_tensor **inverse,
                         kiln_tensor **counts) {
   OpCall op;
-  Output outputs[] = {{.place = values}, {.place = indices}, {.place = inverse}, {.place = counts}};
+  kiln_tensor *results[4] = {0}, **const wanted[] = {values, indices, inverse, counts};
   bool wants_order = indices || inverse;
   if (!op_begin(&op, "unique", TENSORS(x), NO_TENSORS) ||
       ((wants_order || counts) && !check_positions_fit(&op, size_of(x) + 1)))
-    return end_with_outputs(&op, outputs, COUNT_OF(outputs));
+    return op_end_wanted(&op, results, wanted, COUNT_OF(wanted));
   int64_t size = size_of(x);
   Sorted sorted =
       sort_along(&op, kiln_reshape(x, &size, 1), 0,
                  (SortRequest){size, true, .order_type = wants_order ? op.int_type : KILN_NO_TYPE});
   kiln_tensor *is_start = starts_of_runs(&op, sorted.values), *starts = nonzero_positions(&op, is_start);
-  outputs[0].result = kiln_take(sorted.values, starts, 0);
-  outputs[1].result = kiln_take(sorted.order, starts, 0);
+  results[0] = kiln_take(sorted.values, starts, 0);
+  results[1] = kiln_take(sorted.order, starts, 0);
   if (inverse) {
     kiln_tensor *runs = kiln_subtract(kiln_cumulative_sum(is_start, 0), kiln_scalar_int(1));
     runs = kiln_scatter(op_empty(&op, &size, 1, op.int_type), sorted.order, runs, 0);
-    outputs[2].result = kiln_reshape(runs, x->layout.shape, x->layout.rank);
+    results[2] = kiln_reshape(runs, x->layout.shape, x->layout.rank);
   }
-  outputs[3].result = kiln_astype(lengths_of_runs(starts, size), op.int_type);
-  return end_with_outputs(&op, outputs, COUNT_OF(outputs));
+  results[3] = kiln_astype(lengths_of_runs(starts, size), op.int_type);
+  return op_end_wanted(&op, results, wanted, COUNT_OF(wanted));
 }
 
 /* Position n of the result repeats the slice whose running total of counts is the first to pass n. */

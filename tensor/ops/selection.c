@@ -100,7 +100,8 @@ static int64_t greatest_common_divisor(int64_t a, int64_t b) {
   return b ? greatest_common_divisor(b, a % b) : a;
 }
 
-/* The layout as [outer, size, inner]. The middle axis steps evenly through all that the axes in `middle` reach. */
+/* The layout as [outer, size, inner]. The middle axis steps evenly through all that the axes in `middle`
+ * reach. */
 static Strided merge_around(const Strided *layout, AxisRun middle) {
   Strided whole = {3, layout->offset, .shape = {1, 1, 1}};
   const AxisRun runs[] = {{0, middle.first}, middle, {middle.end, layout->rank}};
@@ -151,7 +152,7 @@ static AxisRun middle_axes(const Strided *layout, AxisRun middle, bool is_writte
 /* The shape of the axes that have no index, with the indices' own axes before axis `place` of those. */
 static bool selected_shape(OpCall *op, const Strided *skipped, const Strided *index_shape, int place,
                            Strided *shape) {
-  int64_t sizes[2 * KILN_MAX_RANK];
+  int64_t sizes[2 * KILN_MAX_RANK] = {0};
   int rank = skipped->rank + index_shape->rank;
   for (int i = 0; i < rank; i++)
     sizes[i] = i < place                       ? skipped->shape[i]

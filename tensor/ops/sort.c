@@ -4,7 +4,7 @@
 
 #include "base/bits.h"
 #include "tensor/ops/along.h"
-#include "tensor/ops/outputs.h"
+#include "tensor/ops/windows.h"
 
 #include <inttypes.h>
 
@@ -187,5 +187,6 @@ kiln_status kiln_topk(kiln_tensor *x, int64_t k, int axis, bool largest, kiln_te
       (!indices || check_positions_fit(&op, x->layout.shape[axis])))
     sorted = sort_along(&op, x, axis,
                         (SortRequest){k, values != NULL, indices ? op.int_type : KILN_NO_TYPE, largest});
-  return end_with_outputs(&op, (Output[]){{values, sorted.values}, {indices, sorted.order}}, 2);
+  return op_end_wanted(&op, (kiln_tensor *[]){sorted.values, sorted.order},
+                       (kiln_tensor * *[]){values, indices}, 2);
 }

@@ -1,4 +1,4 @@
-"""A GPU starts programs in order, so the conformance suite seldom makes one compute a total that is missing."""
+"""A GPU starts programs in order, so the conformance suite seldom makes one compute a missing total."""
 
 from pathlib import Path
 

@@ -41,12 +41,12 @@ kiln_tensor *kiln_normal(kiln_backend *backend, const int64_t *shape, int rank, 
 kiln_tensor *kiln_bernoulli(kiln_backend *backend, const int64_t *shape, int rank, double probability,
                             kiln_type type);
 
-/* Draws `count` categories for each row of floats on the last axis, in proportion to those, so they need not add up
- * to 1. The result has `count` on that axis, in the order of drawing, and the backend's int type. A category whose
- * probability is 0 is never drawn.
+/* Draws `count` categories for each row of floats on the last axis, in proportion to those, so they need not
+ * add up to 1. The result has `count` on that axis, in the order of drawing, and the backend's int type. A
+ * category whose probability is 0 is never drawn.
  *
- * A negative, infinite or NaN probability is KILN_ERROR_ARGUMENT, and so is a row with too few above 0. The op does
- * not wait for the device, so that comes as it would for an index out of range: see indexing.h. */
+ * A negative, infinite or NaN probability is KILN_ERROR_ARGUMENT, and so is a row with too few above 0. The
+ * op does not wait for the device, so that comes as it would for an index out of range: see indexing.h. */
 kiln_tensor *kiln_multinomial(kiln_tensor *probabilities, int64_t count, bool replacement);
 
 #ifdef __cplusplus

@@ -29,15 +29,15 @@ kiln_tensor *kiln_take_along_axis(kiln_tensor *x, kiln_tensor *indices, int axis
  * take an axis whole: x[:, i, j] is KILN_TENSORS(NULL, i, j). The indices broadcast together. Their axes take
  * the place of those that they index if these are neighbours, and otherwise come first.
  *
- * A tensor of the type KILN_BOOL is a mask, which must have the shape of as many axes as it has. It stands for
- * the positions at which it is true, and the op waits for the device to count them. Indices that do not fit
- * x's shape, or each other's, are KILN_ERROR_INDEX. */
+ * A tensor of the type KILN_BOOL is a mask, which must have the shape of as many axes as it has. It stands
+ * for the positions at which it is true, and the op waits for the device to count them. Indices that do not
+ * fit x's shape, or each other's, are KILN_ERROR_INDEX. */
 kiln_tensor *kiln_index(kiln_tensor *x, kiln_tensor *const *indices, size_t count);
 
 /* Each of x's slices on the axis, as many times over as its count says: [1, 2] by [3, 1] gives [1, 1, 1, 2].
- * One count serves for all. If `result_size` is negative, the op waits for the device to learn the counts' sum.
- * Otherwise it must be that sum, and if it is not, or a count is negative, KILN_ERROR_ARGUMENT comes when an
- * index out of range would be reported. */
+ * One count serves for all. If `result_size` is negative, the op waits for the device to learn the counts'
+ * sum. Otherwise it must be that sum, and if it is not, or a count is negative, KILN_ERROR_ARGUMENT comes
+ * when an index out of range would be reported. */
 kiln_tensor *kiln_repeat_interleave(kiln_tensor *x, kiln_tensor *counts, int axis, int64_t result_size);
 
 /* The scatters below give x with `values` written. Those may be a scalar, and convert to x's type. If nothing
@@ -45,11 +45,11 @@ kiln_tensor *kiln_repeat_interleave(kiln_tensor *x, kiln_tensor *counts, int axi
  * kiln_slice_assign's does, and only the positions that the indices name are touched.
  *
  * Where indices repeat, an op that overwrites leaves one of the values in each element. Which one is not
- * specified, and may differ between the elements of a slice and between runs. An op that combines them takes in
- * every value, in at least 32 bits and in no set order. */
+ * specified, and may differ between the elements of a slice and between runs. An op that combines them takes
+ * in every value, in at least 32 bits and in no set order. */
 
-/* Overwrites where kiln_take_along_axis reads. The indices have x's rank, and broadcast to x on the other axes;
- * the values broadcast to the shape which that gives. */
+/* Overwrites where kiln_take_along_axis reads. The indices have x's rank, and broadcast to x on the other
+ * axes; the values broadcast to the shape which that gives. */
 kiln_tensor *kiln_scatter(kiln_tensor *x, kiln_tensor *indices, kiln_tensor *values, int axis);
 
 /* Adds there, for any type but bool. */
@@ -70,9 +70,9 @@ kiln_tensor *kiln_scatter_reduce(kiln_tensor *x, kiln_tensor *indices, kiln_tens
 /* Adds where kiln_take reads, for any type but bool. The values broadcast to the shape of its result. */
 kiln_tensor *kiln_index_add(kiln_tensor *x, kiln_tensor *indices, kiln_tensor *values, int axis);
 
-/* Overwrites where kiln_index reads, or adds if `accumulate`, which for bool is "or". The values broadcast to the
- * shape of its result. Overwriting by a single mask does not wait for the device if the values are a scalar, or
- * have only the axes that follow the mask's. */
+/* Overwrites where kiln_index reads, or adds if `accumulate`, which for bool is "or". The values broadcast to
+ * the shape of its result. Overwriting by a single mask does not wait for the device if the values are a
+ * scalar, or have only the axes that follow the mask's. */
 kiln_tensor *kiln_index_put(kiln_tensor *x, kiln_tensor *const *indices, size_t count, kiln_tensor *values,
                             bool accumulate);
 
