@@ -92,12 +92,16 @@ static bool can_merge_rows(const OpCall *op, const ConvProblem *problem) {
          conv->windows.axes[0].stride == 1 && conv->windows.axes[1].stride == 1;
 }
 
+/* A longer line takes several vectors at a time, whose sums overlap. */
 static int64_t define_merged_tiles(const OpCall *op, const ConvProblem *problem, DefineList *defines) {
-  enum { CHANNELS = 8, LINE = 4096 };
+  enum { CHANNELS = 16, LINE = 4096, MAX_VECTORS = 4, LEAST_STEPS = 8 };
   int64_t pixels = min64(image_size(&problem->conv.result), LINE);
+  int64_t lanes = op->device->lanes, step = MAX_VECTORS * lanes;
+  while (step > lanes && pixels < LEAST_STEPS * step)
+    step /= 2;
   define(defines, "PITCH", problem->conv.result.shape[3]);
   define(defines, "BH", CHANNELS);
-  define(defines, "BW", (ceil_div(pixels, op->device->lanes) | 1) * op->device->lanes);
+  define(defines, "BW", (ceil_div(pixels, step) | 1) * step);
   return problem->conv.groups;
 }
 

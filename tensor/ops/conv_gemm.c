@@ -97,7 +97,7 @@ static kiln_tensor *as_matrices(kiln_tensor *y, const kiln_tensor *pixels, int64
 
 /* Where a dot skips what is out of bounds, its speed hardly depends on the tile, so none is worth timing. */
 static void define_gemm_tiles(const OpCall *op, const ImplicitGemm *gemm, int64_t run, DefineList *defines) {
-  enum { LONG_ROW = 256, MANY_TILES = 8 };
+  enum { LONG_ROW = 256, MANY_TILES = 4 };
   int64_t outputs = gemm->weight->layout.shape[1], depth = gemm->weight->layout.shape[3];
   if (op->device->pays_for_idle_lanes) {
     define(
@@ -298,6 +298,23 @@ static kiln_tensor *by_im2col(OpCall *op, const ConvProblem *problem) {
   return y;
 }
 
+/* A single tap with a stride reads a slice of x, which is all that then needs copying, and which TMA can load. */
+static ConvProblem without_skipped_pixels(const ConvProblem *problem) {
+  ConvProblem sliced = *problem;
+  for (int i = 0; !problem->conv.transposed && i < problem->conv.windows.rank; i++) {
+    WindowAxis *window = &sliced.conv.windows.axes[i];
+    if (window->taps > 1 || window->padding || window->stride == 1)
+      continue;
+    sliced.x = kiln_slice(sliced.x, 2 + i, 0, problem->x->layout.shape[2 + i], window->stride);
+    window->stride = 1;
+  }
+  return sliced;
+}
+
 kiln_tensor *convolve_by_gemm(OpCall *op, const void *context) {
-  return suits_im2col(op, context) ? by_im2col(op, context) : by_implicit_gemm(op, context);
+  const ConvProblem *problem = context;
+  if (suits_im2col(op, problem))
+    return by_im2col(op, problem);
+  ConvProblem sliced = op->device->has_tma ? without_skipped_pixels(problem) : *problem;
+  return op_ok(op) ? by_implicit_gemm(op, &sliced) : NULL;
 }

@@ -46,6 +46,8 @@ static int64_t tile_side(const OpCall *op, int64_t size, int64_t usual) {
 /* Both are [N, D, H, W, G, C]. The kernel's matrices are pixels by channels, or the transpose if `is_planar`. */
 static void copy_groups(OpCall *op, kiln_tensor *from, kiln_tensor *to, int64_t padding, bool is_planar) {
   enum { SIDE = 64 };
+  if (!op_ok(op))
+    return;
   kiln_tensor *sides[] = {from, to};
   bool has_flat_images = !padding && from->layout.shape[3] == to->layout.shape[3];
   for (int i = 0; i < COUNT_OF(sides); i++) {

@@ -34,8 +34,9 @@ static kiln_tensor *add_up(const ConvProblem *problem, kiln_tensor *sums) {
 
 /* From [G * F, taps..., channels], where zeros may pad the inputs to `channels`, to the weight's shape. */
 static kiln_tensor *as_weight(const ConvProblem *problem, kiln_tensor *sums, int64_t channels) {
-  Strided shape = channels_to_end(problem->weight)->layout;
-  shape.shape[shape.rank - 1] = channels;
+  Strided shape = problem->weight->layout;
+  for (int axis = 1; axis < shape.rank; axis++)
+    shape.shape[axis] = axis == shape.rank - 1 ? channels : shape.shape[axis + 1];
   return kiln_slice(channels_from_end(kiln_reshape(sums, shape.shape, shape.rank)), 1, 0, problem->inputs, 1);
 }
 

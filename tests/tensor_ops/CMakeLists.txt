@@ -13,3 +13,4 @@ kiln_add_test(harness harness.c)
 target_link_libraries(test-harness PRIVATE kiln_conformance_objects)
 
 kiln_add_test(matmul-algorithms matmul_algorithms.c)
+kiln_add_test(conv-algorithms conv_algorithms.c)

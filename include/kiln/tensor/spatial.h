@@ -29,11 +29,15 @@ typedef struct kiln_conv_options {
 
 /* `weight` is [out, in / groups, kernel...], or if transposed [in, out / groups, kernel...]. `bias` is [out],
  * or NULL. Padding is zeros that meet the weight, but a transposed convolution has no terms between or around
- * its input's elements. */
+ * its input's elements.
+ *
+ * The result is channels-last in memory if `x` is, and else row-major. A weight that has to be rearranged is
+ * rearranged once, unless its memory is shared, and the copy lasts as long as it does. */
 kiln_tensor *kiln_conv(kiln_tensor *x, kiln_tensor *weight, kiln_tensor *bias,
                        const kiln_conv_options *options);
 
-/* Each reads only the shape of the tensor whose gradient it gives. */
+/* Each reads only the shape of the tensor whose gradient it gives. The input's gradient has the order of `grad`
+ * in memory, and the weight's that of `weight`. */
 kiln_tensor *kiln_conv_backward_input(kiln_tensor *grad, kiln_tensor *x, kiln_tensor *weight,
                                       const kiln_conv_options *options);
 kiln_tensor *kiln_conv_backward_weight(kiln_tensor *grad, kiln_tensor *x, kiln_tensor *weight,
