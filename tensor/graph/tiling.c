@@ -77,7 +77,7 @@ static int64_t row_width(const FusionGroup *group, int64_t length) {
     return 8;
   if (group->backend->traits.pays_for_idle_lanes)
     return length <= 192 ? 64 : 512;
-  return length <= 64 ? 64 : length <= 512 ? 512 : TILE_ELEMENTS;
+  return length <= 64 ? 64 : length <= 256 ? 256 : length <= 512 ? 512 : TILE_ELEMENTS;
 }
 
 /* Picks the tile, which spans the last two runs, and may bring another there. */
