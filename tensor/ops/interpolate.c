@@ -6,7 +6,8 @@
 #include "tensor/ops/strips.h"
 
 extern const char interpolate_text[];
-static OpKernel interpolate = {.text = interpolate_text, .name = "interpolate", .is_untimed = true};
+static OpKernel interpolate = {.text = interpolate_text, .name = "interpolate", .is_untimed = true},
+                widen_pixels = {.text = interpolate_text, .name = "widen_pixels", .is_untimed = true};
 
 enum { ROWS_IN_STRIP = 8 };
 
@@ -38,18 +39,19 @@ static kiln_tensor *resample(OpCall *op, kiln_tensor *x, const Strided *shape, i
     return y;
   /* All columns are in bounds and most are blended only once, so a gather costs little. */
   bool by_channel = tiles_by_channel(op, y, true);
-  int64_t factor = by_channel || align_corners ? 0 : small_factor(x, y, shape->rank - 1);
-  /* A CPU keeps lines in memory, so there a few whole vectors are as quickly loaded again. */
-  bool carries = !by_channel || taps > 2 || !op->device->has_fast_scalars;
-  DefineList defines = {{{"RANK", shape->rank - 2},
-                         {"TAPS", taps},
-                         {"ALIGN_CORNERS", align_corners},
-                         {"FACTOR", factor},
-                         {"CARRIES", carries}},
-                        5};
-  op_launch_strips(
-      op, (OpLaunch){&interpolate, x->type, .args = TENSORS(x, y)}, defines,
-      (Strips){by_channel, factor ? factor : 1, op->device->prefetches ? 4 * ROWS_IN_STRIP : ROWS_IN_STRIP});
+  int64_t factor = align_corners ? 0 : small_factor(x, y, shape->rank - 1);
+  bool is_cpu_by_channel = by_channel && op->device->has_fast_scalars;
+  OpLaunch launch = {&widen_pixels, x->type, .args = TENSORS(x, y)};
+  DefineList defines = {{{"RANK", shape->rank - 2}, {"TAPS", taps}}, 2};
+  if (!is_cpu_by_channel || taps == 1 || factor < 2) {
+    launch.kernel = &interpolate;
+    factor = by_channel ? 0 : factor;
+    define(&defines, "ALIGN_CORNERS", align_corners);
+    /* A CPU keeps lines in memory, so there a few whole vectors are as quickly loaded again. */
+    define(&defines, "CARRIES", !is_cpu_by_channel || taps > 2);
+  }
+  define(&defines, "FACTOR", factor);
+  op_launch_strips(op, launch, defines, (Strips){by_channel, factor ? factor : 1, ROWS_IN_STRIP});
   return y;
 }
 

@@ -27,8 +27,11 @@ static int64_t pow2_between(int64_t size, int64_t least, int64_t most) {
 static StripTile choose_tile(const DeviceTraits *device, int64_t channels, int64_t width, Strips strips) {
   if (strips.by_channel) {
     int64_t lanes = lanes_for(channels);
-    int64_t most = TILE_ELEMENTS / lanes / (device->prefetches && strips.phases > 1 ? 2 : 1);
-    return (StripTile){lanes, width <= 8 ? min64(most, 8) : most, strips.rows};
+    /* A CPU takes a slow path for each column past a row's end, so its tiles are narrow. */
+    int64_t most = TILE_ELEMENTS / lanes;
+    if (device->has_fast_scalars)
+      return (StripTile){lanes, max64(most / 2, SHORT_AXIS), 2 * strips.rows};
+    return (StripTile){lanes, width <= SHORT_AXIS ? min64(most, SHORT_AXIS) : most, strips.rows};
   }
   /* A prefetcher is best served by whole rows of few planes, from the top to the bottom. */
   if (device->prefetches) {

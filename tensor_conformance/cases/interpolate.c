@@ -5,6 +5,7 @@ typedef struct InterpolationCase {
   Shape x, result;
   kiln_interpolation mode;
   bool align_corners;
+  bool is_channels_last;
 } InterpolationCase;
 
 static const int tap_counts[] = {
@@ -58,14 +59,18 @@ static void interpolate(Trial *t) {
   }
   /* A position's error in f64 grows with the position. */
   double ulps = 8 * taps.rank + (t->type == KILN_F64 ? x->shape.at[x->shape.rank - 1] : 0);
+  kiln_tensor *from = x->tensor;
+  if (problem->is_channels_last)
+    from = kiln_permute_dims(kiln_contiguous(kiln_permute_dims(from, KILN_AXES(0, 2, 3, 1))),
+                             KILN_AXES(0, 3, 1, 2));
   kiln_tensor *result =
-      kiln_interpolate(x->tensor, y->shape.at + 2, taps.rank, problem->mode, problem->align_corners);
+      kiln_interpolate(from, y->shape.at + 2, taps.rank, problem->mode, problem->align_corners);
   if (count == 1)
     check_equal(t, result, y);
   else
     check_close(t, result, y, ulps);
   if (is_float(t->type))
-    check_close(t, kiln_interpolate_backward(grad->tensor, x->tensor, problem->mode, problem->align_corners),
+    check_close(t, kiln_interpolate_backward(grad->tensor, from, problem->mode, problem->align_corners),
                 grad_x, count == 1 ? 0 : ulps);
 }
 
@@ -134,6 +139,8 @@ const Case interpolate_cases[] = {
      PROBLEM({4, {1, 9, 2, 9}}, {4, {1, 9, 7, 3}}, KILN_INTERPOLATION_CUBIC, true)},
     {"interpolate/bilinear_doubled", interpolate, FLOATS,
      PROBLEM({4, {2, 3, 19, 70}}, {4, {2, 3, 38, 140}}, KILN_INTERPOLATION_LINEAR)},
+    {"interpolate/bilinear_channels_last", interpolate, FLOATS,
+     PROBLEM({4, {2, 19, 4, 21}}, {4, {2, 19, 7, 42}}, KILN_INTERPOLATION_LINEAR, .is_channels_last = true)},
     {"interpolate/bicubic_tripled", interpolate, TYPE(F32),
      PROBLEM({4, {1, 2, 5, 9}}, {4, {1, 2, 15, 27}}, KILN_INTERPOLATION_CUBIC)},
     {"interpolate/nearest_quadrupled", interpolate, TYPE(BF16) | TYPE(U8),

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from drawing import EXACT, FLOATS
+from drawing import EXACT, FLOATS, Pair
 from torch.nn import functional
 
 import kiln
@@ -176,6 +176,18 @@ def test_interpolate(draw, mode, rank):
     draw.compare(kiln.interpolate, interpolate, x, **scaling, **options, scale=2)
     grad, expected = draw.gradients(lambda leaf: interpolate(leaf, sizes, **options), x)
     draw.check(kiln.interpolate_backward(grad, x.ours, **options), expected)
+
+
+def channels_last(draw, *sizes):
+    x = draw.among(FLOATS).tensor([draw.size(2, 1), *sizes, draw.randint(8, 80)], low=-2, high=2)
+    axes = [0, -1, *range(1, len(sizes) + 1)]
+    return Pair(kiln.permute_dims(kiln.asarray(x.ours, copy=True), axes), x.theirs.permute(axes))
+
+
+@pytest.mark.parametrize(("mode", "rank"), [("linear", 1), ("bicubic", 2), ("trilinear", 3)])
+def test_whole_factors_with_channels_last(draw, mode, rank):
+    x, factors = channels_last(draw, *per_axis(draw, rank, 1, 11)), per_axis(draw, rank, 1, 4)
+    draw.compare(kiln.interpolate, interpolate, x, scale_factor=factors, mode=mode, scale=2)
 
 
 @pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
