@@ -13,12 +13,14 @@ static OpKernel scan_looking_back = {.text = look_back_text, .name = "scan_looki
 enum {
   TILES_PER_CHUNK = 16,
   SHORTEST_CHUNK = 256,
-  DEEP_TILE = 256,
+  DEEP_TILE_ROWS = 64,
   DEEP_TILE_COLUMNS = 16,
-  DEEP_TILES_PER_CHUNK = 4,
-  LOOK_BACK_BYTES = 16 << 10, /* A tile of a single pass has this many bytes of running totals. */
-  LOOK_BACK_GROUP = 128,
+  DEEP_TILES_PER_CHUNK = 2,
 };
+
+/* A single pass keeps its tiles in registers while it looks back, so they should fill those of a
+ * multiprocessor. Each thread polls one total of a group. */
+enum { LOOK_BACK_BYTES = 32 << 10, LOOK_BACK_WARPS = 4, LOOK_BACK_BLOCKS = 4, LOOK_BACK_GROUP = 128 };
 
 typedef struct Chunking {
   AlongTile tile;
@@ -32,11 +34,11 @@ static Chunking chunking_for(const DeviceTraits *device, Along along) {
   int64_t length = max64(TILES_PER_CHUNK * tile.size.value, SHORTEST_CHUNK);
   int64_t programs = ceil_div(along.outer, tile.outer.value) * ceil_div(along.size, length) *
                      ceil_div(along.inner, tile.inner.value);
-  if (device->prefetches || along.inner == 1 || along.size <= DEEP_TILE / 4 ||
+  if (device->prefetches || along.inner == 1 || along.size <= DEEP_TILE_ROWS / 8 ||
       programs >= (int64_t)device->cores * device->programs_per_core)
     return (Chunking){tile, length};
-  return (Chunking){{{"BO", 1}, {"BN", DEEP_TILE}, {"BI", DEEP_TILE_COLUMNS}},
-                    (int64_t)DEEP_TILES_PER_CHUNK * DEEP_TILE};
+  return (Chunking){{{"BO", 1}, {"BN", DEEP_TILE_ROWS}, {"BI", DEEP_TILE_COLUMNS}},
+                    (int64_t)DEEP_TILES_PER_CHUNK * DEEP_TILE_ROWS};
 }
 
 static kiln_tensor *scan(OpCall *op, kiln_tensor *x, int axis, bool is_product);
@@ -63,11 +65,13 @@ static void scan_in_one_pass(OpCall *op, kiln_tensor *x, kiln_tensor *y, int64_t
   int64_t tiles = ceil_div(x->layout.shape[1], tile);
   kiln_tensor *board =
       op_zeros(op, KILN_SHAPE(x->layout.shape[0], tiles + tiles / LOOK_BACK_GROUP), KILN_U64);
-  op_launch(op, &(OpLaunch){&scan_looking_back, x->type,
-                            TENSORS(kiln_squeeze(x, KILN_AXES(2)), kiln_squeeze(y, KILN_AXES(2)), board),
-                            .inlined = 1 << 0,
-                            .defines = DEFINES({"TILE", tile}, {"GROUP", LOOK_BACK_GROUP},
-                                               {"IS_FLOAT", is_float(x->type)}, {"IS_PRODUCT", is_product})});
+  op_launch(
+      op, &(OpLaunch){&scan_looking_back, x->type,
+                      TENSORS(kiln_squeeze(x, KILN_AXES(2)), kiln_squeeze(y, KILN_AXES(2)), board),
+                      .inlined = 1 << 0,
+                      .defines = DEFINES({"TILE", tile}, {"GROUP", LOOK_BACK_GROUP},
+                                         {"IS_FLOAT", is_float(x->type)}, {"IS_PRODUCT", is_product},
+                                         {"gpu.warps", LOOK_BACK_WARPS}, {"gpu.blocks", LOOK_BACK_BLOCKS})});
 }
 
 static kiln_tensor *scan(OpCall *op, kiln_tensor *x, int axis, bool is_product) {
@@ -78,7 +82,7 @@ static kiln_tensor *scan(OpCall *op, kiln_tensor *x, int axis, bool is_product) 
   kiln_type wide = accumulator_type(x->type);
   kiln_tensor *y = op_empty(op, x->layout.shape, x->layout.rank, is_float(x->type) ? x->type : wide);
   int64_t tile = LOOK_BACK_BYTES / bytes_of(wide);
-  if (op->device->starts_in_order && along.inner == 1 && along.size > tile &&
+  if (op->device->starts_in_order && along.inner == 1 && along.size > chunking.length &&
       along.size <= tile * LOOK_BACK_GROUP * LOOK_BACK_GROUP)
     scan_in_one_pass(op, view_along(x, along), view_along(y, along), tile, is_product);
   else
