@@ -30,21 +30,20 @@ static MomentTile narrow_tile(const int64_t *shape, bool by_rows) {
   return (MomentTile){1, 1, shape[3] <= 256 ? round_up(shape[3], 32) : shape[3] <= 512 ? 512 : 1024, 1};
 }
 
-/* Without a prefetcher, only the size of a tile keeps enough loads in flight. */
+/* Without a prefetcher, only the size of a tile keeps enough loads in flight. Its steps add loads, but no
+ * registers for accumulators. */
 static MomentTile wide_tile(const int64_t *shape, bool by_rows) {
-  enum { ELEMENTS = 2048, RUN = 256 };
+  enum { PIECE = 1024, STEPS = 4, RUN = 64 };
   if (!by_rows) {
-    int64_t kept = shape[1] <= 8 ? 8 : 64;
-    return (MomentTile){1, kept, ELEMENTS / kept, 1};
+    int64_t kept = shape[1] <= 8 ? 8 : shape[1] <= 128 || shape[1] % 256 ? RUN : 256;
+    return (MomentTile){1, kept, 2 * PIECE / kept, shape[3] >= 256 ? STEPS : 1};
   }
-  bool is_one_run = shape[2] < ELEMENTS / RUN && shape[3] >= ELEMENTS;
-  int64_t along = shape[3] <= 8     ? 8
-                  : shape[3] <= 192 ? 64
-                  : is_one_run      ? ELEMENTS
-                                    : RUN,
-          rest = ELEMENTS / along;
-  return shape[2] >= rest || shape[2] > shape[1] ? (MomentTile){rest, 1, along, 1}
-                                                 : (MomentTile){1, rest, along, 1};
+  if (shape[2] < PIECE / RUN && shape[3] >= (int64_t)PIECE * STEPS)
+    return (MomentTile){1, 1, PIECE, STEPS};
+  int64_t along = shape[3] <= 8 ? 8 : RUN, steps = shape[3] <= 2 * along ? 1 : STEPS;
+  int64_t rest = (steps == 1 ? 2 * PIECE : PIECE) / along;
+  bool takes_rows = shape[2] >= rest || shape[2] > shape[1];
+  return (MomentTile){takes_rows ? rest : 1, takes_rows ? 1 : rest, along, steps};
 }
 
 MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x) {
@@ -56,7 +55,9 @@ MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x) {
   int64_t tiles = ceil_div(shape[2], tile.rows) * ceil_div(shape[3], tile.along * tile.steps);
   int64_t programs = max64(shape[0] * ceil_div(shape[1], tile.kept), 1);
   int64_t elements = tiles * tile.rows * tile.kept * tile.along * tile.steps;
-  int64_t parts = min64(plenty_of_programs(op->device) / programs, elements / FEWEST_ELEMENTS_IN_PART);
+  /* A program that keeps columns has many results to finish, and a tile large enough to hide latency. */
+  int64_t wanted = plenty_of_programs(op->device) / (by_rows || op->device->prefetches ? 1 : 4);
+  int64_t parts = min64(wanted / programs, elements / FEWEST_ELEMENTS_IN_PART);
   parts = min64(parts, shape[2] * shape[3] / FEWEST_TERMS_IN_PART);
   parts = max64(parts, ceil_div(tiles * tile.steps, MOST_TERMS_IN_LANE));
   return (MomentTiling){by_rows,
