@@ -15,10 +15,10 @@ static OpKernel conv_weight_depthwise = {
 
 /* A small weight has few tiles, and parts of the sum over the pixels then make up the programs that fill a
  * device. They also keep a long sum from stalling. */
-static int64_t chunk_count(const ConvProblem *problem, int64_t programs, int64_t tiles) {
-  enum { MIN_CHUNK = 768, MAX_CHUNK = 1 << 20 };
+static int64_t chunk_count(const ConvProblem *problem, int64_t programs, int64_t tiles, int64_t least_pixels) {
+  enum { MAX_CHUNK = 1 << 20 };
   int64_t pixels = pixel_count(&problem->conv),
-          wanted = min64(programs / max64(tiles, 1), pixels / MIN_CHUNK);
+          wanted = min64(programs / max64(tiles, 1), pixels / least_pixels);
   return max64(max64(wanted, ceil_div(pixels, MAX_CHUNK)), 1);
 }
 
@@ -59,12 +59,13 @@ static WeightTile weight_tile(const OpCall *op, const ConvProblem *problem, int6
 
 static int64_t define_weight_tile(const OpCall *op, const ConvProblem *problem, int64_t inputs,
                                   int64_t matrices, DefineList *defines) {
+  enum { MIN_CHUNK = 768 };
   WeightTile tile = weight_tile(op, problem, inputs);
   define(defines, "BF", tile.outputs);
   define(defines, "BC", tile.inputs);
   define(defines, "grid.split_k", 1);
   int64_t tiles = ceil_div(problem->outputs, tile.outputs) * ceil_div(inputs, tile.inputs) * matrices;
-  return chunk_count(problem, op->device->balanced_programs, tiles);
+  return chunk_count(problem, op->device->balanced_programs, tiles, MIN_CHUNK);
 }
 
 /* A dot that packs its operands reads the left one in place, if that lies along the pixels. */
@@ -154,10 +155,9 @@ static kiln_tensor *as_pixels(OpCall *op, kiln_tensor *x) {
 }
 
 static int64_t direct_chunk_count(const OpCall *op, const ConvProblem *problem, int64_t tiles) {
-  return chunk_count(problem,
-                     (int64_t)op->device->balanced_programs * op->device->programs_per_core *
-                         op->device->programs_per_core,
-                     tiles);
+  enum { MIN_CHUNK = 192, BLOCKS_PER_CORE = 3 };
+  const DeviceTraits *device = op->device;
+  return chunk_count(problem, max64(device->balanced_programs, BLOCKS_PER_CORE * (int64_t)device->cores), tiles, MIN_CHUNK);
 }
 
 static kiln_tensor *by_loops(OpCall *op, const ConvProblem *problem) {
@@ -202,5 +202,5 @@ kiln_tensor *correlate_directly(OpCall *op, const void *context) {
   const Strided *shape = &problem->weight->layout;
   kiln_tensor *sums = is_depthwise_2d(problem) ? by_unrolled_taps(op, problem) : by_loops(op, problem);
   sums = kiln_reshape(sums, KILN_SHAPE(layout_size(shape) / shape->shape[0], shape->shape[0]));
-  return kiln_reshape(kiln_transpose(sums, 0, 1), shape->shape, shape->rank);
+  return kiln_reshape(kiln_contiguous(kiln_transpose(sums, 0, 1)), shape->shape, shape->rank);
 }
