@@ -101,7 +101,8 @@ static void attend_in_decoding(OpCall *op, const Attention *a, const Pages *page
                         .inlined = MASK_INLINED,
                         .defines = DEFINES({"FORM", seen.form}, {"ROWS", rows}, {"BS", step},
                                            {"PAGE", a->is_paged ? from_end(a->k, -2) : 0}, {"SPLITS", splits},
-                                           {"CHECKS", pages->check.op != NULL}),
+                                           {"CHECKS", pages->check.op != NULL},
+                                           {"gpu.blocks", op->device->programs_per_core}),
                         .check = &pages->check});
   if (splits)
     op_launch(op, &(OpLaunch){&join, a->type, TENSORS(o, stats, results.o, results.lse),

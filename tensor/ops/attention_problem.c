@@ -11,7 +11,7 @@ static OpKernel survey_mask = {.text = attention_limits_text, .name = "survey_ma
 static OpKernel packed_ranges = {.text = attention_limits_text, .name = "packed_ranges", .is_untimed = true};
 
 /* A survey is one more launch and one more pass over the mask. That pays if there are tiles to skip, and each
- * element of the mask serves several scores. */
+ * element of the mask serves several scores. A float mask that differs by head is a bias, and hides little. */
 enum { SURVEYED_ROWS = 64, LEAST_SURVEYED_COLUMNS = 256, LEAST_SURVEYED_REUSE = 4 };
 
 /* Checks */
@@ -195,7 +195,8 @@ static void add_survey(OpCall *op, const Attention *a, int64_t columns, Visibili
 
 static bool is_worth_surveying(const Attention *a, int64_t columns) {
   double scores = (double)a->batch * (double)a->heads * (double)a->queries * (double)a->keys;
-  return a->mask && scores > 0 && columns >= LEAST_SURVEYED_COLUMNS &&
+  bool is_bias_by_head = a->mask && is_float(a->mask->type) && from_end(a->mask, -3) > 1;
+  return a->mask && !is_bias_by_head && scores > 0 && columns >= LEAST_SURVEYED_COLUMNS &&
          scores >= LEAST_SURVEYED_REUSE * (double)size_of(a->mask);
 }
 
