@@ -84,7 +84,8 @@ kiln_tensor *kiln_ceil(kiln_tensor *x);
 kiln_tensor *kiln_trunc(kiln_tensor *x);
 kiln_tensor *kiln_round(kiln_tensor *x);
 
-/* Tests, which give the backend's bool type. The logical ones take any value but 0 as true. */
+/* Tests, which give the backend's bool type. The logical ones take any value but 0 as true. A NaN that
+ * an op has computed may have either sign bit. */
 kiln_tensor *kiln_equal(kiln_tensor *a, kiln_tensor *b);
 kiln_tensor *kiln_not_equal(kiln_tensor *a, kiln_tensor *b);
 kiln_tensor *kiln_less(kiln_tensor *a, kiln_tensor *b);
