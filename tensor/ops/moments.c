@@ -24,7 +24,7 @@ typedef struct MomentTile {
 /* A prefetcher wants one run of memory at a time, and few accumulators stay in the nearest cache. */
 static MomentTile narrow_tile(const int64_t *shape, bool by_rows) {
   if (!by_rows)
-    return (MomentTile){1, shape[1] <= 8 ? 8 : shape[1] <= 128 ? 64 : 256, 1, 4};
+    return (MomentTile){1, shape[1] <= 8 ? 8 : shape[1] <= 128 ? 64 : 256, 8, 1};
   if (shape[3] <= 64)
     return (MomentTile){1, 8, shape[3] <= 8 ? 8 : 64, 1};
   return (MomentTile){1, 1, shape[3] <= 256 ? round_up(shape[3], 32) : shape[3] <= 512 ? 512 : 1024, 1};

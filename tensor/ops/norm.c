@@ -11,6 +11,7 @@ static OpKernel norm = ROUTINE(norm), norm_with_statistics = ROUTINE(norm_with_s
 
 enum {
   LONGEST_ROW_IN_TILE = 8192,
+  CPU_ROW_MULTIPLE = 256,    /* A CPU's tile need not be a power of two, and its sums pass over all of it. */
   FEWEST_ROWS_IN_PART = 16,  /* Then the partial sums are little beside the rows themselves. */
   MOST_TILES_IN_PART = 4096, /* Then a lane adds few enough terms for a float sum not to stall. */
 };
@@ -103,6 +104,8 @@ static kiln_tensor *launch_short_rows(OpCall *op, const NormGradient *g, kiln_te
                                       kiln_type type) {
   int64_t rows = g->x->layout.shape[0], length = g->x->layout.shape[1];
   int64_t width = INT64_C(1) << ceil_log2(max64(length, 32));
+  if (!op->device->pays_for_idle_lanes && length > CPU_ROW_MULTIPLE)
+    width = round_up(length, CPU_ROW_MULTIPLE);
   int64_t height = ceil_div(op->device->prefetches ? 512 : 2048, width), tiles = ceil_div(rows, height);
   int64_t run = 1;
   if (sums) {
