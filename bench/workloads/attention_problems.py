@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import kiln
+from torch_operations import attention
 from torch_problem import Data, Problem, Run, assert_close, attention_peers, close_to, op_problem, widen
 
 sdpa = functional.scaled_dot_product_attention
@@ -57,7 +58,7 @@ def attention_gradients(data: Data, batch: int, heads: int, length: int, depth: 
     forward = kiln.attention_with_lse(*map(kiln.from_dlpack, (q, k, v)), causal=True)
     leaves = [each.detach().requires_grad_() for each in (q, k, v)]
     wide = [widen(each).requires_grad_() for each in (q, k, v)]
-    references = torch.autograd.grad(sdpa(wide[0], wide[1], wide[2], is_causal=True), wide, widen(grad))
+    references = torch.autograd.grad(attention(*wide), wide, widen(grad))
 
     def ours(*operands: kiln.Tensor) -> tuple[kiln.Tensor, ...]:
         grad, q, k, v, output, lse = operands
@@ -72,7 +73,7 @@ def attention_gradients(data: Data, batch: int, heads: int, length: int, depth: 
         for both in zip(gradients, references, strict=True):
             assert_close(*(each.movedim(2, 0).flatten(1) for each in both))
 
-    forwards = attention_peers(data.device, partial(sdpa, *leaves, is_causal=True))
+    forwards = attention_peers(data.device, partial(attention, *leaves))
     peers = {name: [theirs(run) for run in runs] for name, runs in forwards.items()}
     inputs = [grad, q, k, v, *(torch.from_dlpack(each, copy=True) for each in forward)]
     return op_problem(ours, inputs, verify, peers, 5 * q.numel() * length)
