@@ -199,6 +199,13 @@ static void large_sort(Trial *t) {
               answer(t, KILN_U8, SHAPE(2, 4), VALUES(0, 0, 0, 0, 0, 4, 7, 9)));
 }
 
+/* The places of the elements that are not 0 lie past 2^31. */
+static void large_line(Trial *t) {
+  int64_t size = (INT64_C(1) << 31) + 1000;
+  kiln_tensor *x = kiln_pad(VECTOR(t, KILN_U8, 9, 4, 7), KILN_SHAPE(5, size - 8), KILN_PAD_CONSTANT, NULL);
+  CHECK_VECTOR(t, kiln_slice(kiln_sort(x, 0, false), 0, -4, size, 1), KILN_U8, 0, 4, 7, 9);
+}
+
 /* Each column is a rotation of 0 to 15. */
 static void large_argsort(Trial *t) {
   int64_t columns = (INT64_C(1) << 21) + 5;
@@ -230,6 +237,7 @@ const Case ordering_cases[] = {
     {"sort/extremes in a short row", extremes, ALL_TYPES, PLAIN, &(const int64_t){100}},
     {"sort/extremes in a long row", extremes, ALL_TYPES, PLAIN, &(const int64_t){5000}},
     {"sort/large", large_sort, TYPE(U8), LARGE},
+    {"sort/large line", large_line, TYPE(U8), LARGE},
     {"argsort/large", large_argsort, TYPE(I32), LARGE},
     {"topk/vocabulary", topk, ALL_TYPES, CROSSED, PROBLEM(1, 50, 2, 50257)},
     {"topk/columns", topk, ALL_TYPES, CROSSED, PROBLEM(0, 40, 900, 3)},
