@@ -4,7 +4,8 @@
 
 #include "ir/ir.h"
 
-/* Runs the passes below in order, and verifies the result. No SORT, ARGSORT or batched DOT remains. */
+/* Runs the passes below in order, and verifies the result. No SORT or batched DOT remains, nor any ARGSORT
+ * but of a long line of bytes, which a GPU sorts by counting. */
 void ir_optimize(Function *function);
 
 void fuse_accumulators(Function *function);
@@ -16,6 +17,9 @@ void narrow_indices(Function *function);
 void hoist_invariants(Function *function);
 void merge_common(Function *function);
 void remove_dead(Function *function);
+
+/* For other planners: expands those too, and optimises again if there were any. */
+void expand_counting_sorts(Function *function);
 
 /* For planners: takes the transposed problem of each dot that `gains` accepts, if its accumulator is a
  * broadcast or is carried by a loop. */

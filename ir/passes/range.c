@@ -189,6 +189,7 @@ static Range derive(const Function *function, const Op *op) {
   case OP_DIMENSION: return dimension(function, op->index);
   case OP_PID: return between(0, most_programs(function, op->axis) - 1, 0);
   case OP_PROGRAMS: return between(1, most_programs(function, op->axis), 0);
+  case OP_ARGSORT: return between(0, op->type.shape[op->axis] - 1, 0);
   case OP_ARANGE: return between(0, op->type.shape[0] - 1, 0);
   case OP_PARAMETER:
     return op->owner->code == OP_FOR && op->position == 0 ? loop_index(function, op->owner) : overflowed(0);

@@ -1,4 +1,5 @@
-/* Sorts become the prelude's bitonic network, so no target needs code for them. */
+/* Sorts become the prelude's bitonic network, so a target needs no code for them. Long lines of bytes are left for
+ * a target that can count them. */
 #include "ir/passes/passes.h"
 
 #include "base/bits.h"
@@ -17,10 +18,24 @@ static Op *sort_key(Cursor *at, Op *tile) {
   return ir_cast(at, tile, key);
 }
 
-static Op *visit(Cursor *at, Op *op, void *ops_before) {
+/* Each of the most threads that a GPU's block can have needs an element, and a count must fit in 16 bits. */
+static bool suits_counting(Type type) {
+  return type.element == KILN_U8 && type.rank == 1 && is_pow2(type.shape[0]) && type.shape[0] >= 1 << 10 &&
+         type.shape[0] < 1 << 16;
+}
+
+typedef struct SortExpansion {
+  int ops_before;
+  bool can_count;
+} SortExpansion;
+
+static Op *visit(Cursor *at, Op *op, void *context) {
+  const SortExpansion *expansion = context;
   if (op->code != OP_SORT && op->code != OP_ARGSORT)
     return op;
-  if (at->function->op_count - *(const int *)ops_before > MAX_OPERATIONS)
+  if (op->code == OP_ARGSORT && expansion->can_count && suits_counting(arg(op, 0)->type))
+    return op;
+  if (at->function->op_count - expansion->ops_before > MAX_OPERATIONS)
     arena_throw(at->function->arena,
                 fail_at(at->function->kernel->module, op->location, KILN_ERROR_LIMIT,
                         "the kernel's sorts are past the limit of 10^6 operations after inlining"));
@@ -42,5 +57,12 @@ static Op *visit(Cursor *at, Op *op, void *ops_before) {
 }
 
 void expand_sorts(Function *function) {
-  ir_rewrite(function, visit, &(int){function->op_count});
+  ir_rewrite(function, visit, &(SortExpansion){function->op_count, .can_count = true});
+}
+
+void expand_counting_sorts(Function *function) {
+  SortExpansion expansion = {function->op_count, .can_count = false};
+  ir_rewrite(function, visit, &expansion);
+  if (function->op_count > expansion.ops_before)
+    ir_optimize(function);
 }

@@ -168,6 +168,15 @@ void emit_neighbor(RoleEmitter *gpu, const GpuStep *step);
 void emit_write_scratch(RoleEmitter *gpu, const GpuStep *step);
 void emit_read_scratch(RoleEmitter *gpu, const GpuStep *step);
 
+/* counting.c */
+
+void emit_clear_bins(RoleEmitter *gpu, const GpuStep *step);
+void emit_add_to_bins(RoleEmitter *gpu, const GpuStep *step);
+void emit_read_bins(RoleEmitter *gpu, const GpuStep *step);
+void emit_count_bytes(RoleEmitter *gpu, const GpuStep *step);
+void emit_place_bytes(RoleEmitter *gpu, const GpuStep *step);
+void emit_read_order(RoleEmitter *gpu, const GpuStep *step);
+
 /* reduce.c */
 
 /* For both GPU_STEP_FOLD_REGISTERS and GPU_STEP_SCAN_REGISTERS. */

@@ -61,6 +61,13 @@ typedef struct GpuTarget {
   /* The i32 of the lane whose number differs from this one's by `mask`. All lanes take part. */
   Val (*shuffle_xor)(Emitter *em, Val word, int mask);
 
+  /* An integer with a bit for each of the warp's `lanes`, which is set for those whose i32 agrees with this lane's in
+   * the one bit of `mask`. All lanes take part. */
+  Val (*match_bit)(Emitter *em, Val word, int mask, int lanes);
+
+  /* Meets the warp's lanes, and orders their accesses to shared memory. */
+  void (*sync_warp)(Emitter *em);
+
   /* One of the machine's matrix instructions. `a` and `b` are packed into i32 words, and the accumulators `c`
    * are updated in place. */
   void (*mma)(Emitter *em, const MatrixInstruction *instruction, const Val *a, const Val *b, Val *c);
@@ -84,7 +91,6 @@ typedef struct GpuTarget {
   void (*mbarrier_init)(Emitter *em, Val mbarrier, int arrivals);
   void (*mbarrier_arrive)(Emitter *em, Val mbarrier);
   void (*mbarrier_wait)(Emitter *em, Val mbarrier, Val parity);
-  void (*sync_warp)(Emitter *em);
 
   /* cp_async: copies 16 bytes, or zeros if `inside` (which may be NULL) is false. `is_reread` asks that they
    * stay in the nearest cache. The arrival comes once this thread's earlier copies have landed. */

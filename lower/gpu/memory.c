@@ -150,6 +150,8 @@ void emit_atomics(RoleEmitter *gpu, const GpuStep *step) {
     Val inside, address = address_of(&at, index, &inside);
     Val old = new_variable_with(em, const_element(em, olds.element, 0));
     Val values[] = {*register_at(&first, index), *register_at(&last, index)};
+    if (step->global.skips_zeros)
+      inside = both(em, inside, compare(em, LLVMIntNE, values[0], const_like(values[0], 0)));
     Branch branch = begin_if(em, both(em, owner, inside));
     set_variable(em, old, emit_atomic(em, step->op, address, values, gpu->target->atomic_scope));
     end_if(em, branch);

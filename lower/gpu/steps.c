@@ -80,6 +80,12 @@ static void emit_step(RoleEmitter *gpu, const GpuStep *step) {
   case GPU_STEP_FOLD_THREADS: emit_fold_threads(gpu, step); break;
   case GPU_STEP_SCAN_THREADS: emit_scan_threads(gpu, step); break;
   case GPU_STEP_ADD_CARRIES: emit_add_carries(gpu, step); break;
+  case GPU_STEP_CLEAR_BINS: emit_clear_bins(gpu, step); break;
+  case GPU_STEP_ADD_TO_BINS: emit_add_to_bins(gpu, step); break;
+  case GPU_STEP_READ_BINS: emit_read_bins(gpu, step); break;
+  case GPU_STEP_COUNT_BYTES: emit_count_bytes(gpu, step); break;
+  case GPU_STEP_PLACE_BYTES: emit_place_bytes(gpu, step); break;
+  case GPU_STEP_READ_ORDER: emit_read_order(gpu, step); break;
   case GPU_STEP_PACK: emit_pack(gpu, step); break;
   case GPU_STEP_DOT: emit_dot(gpu, step); break;
   case GPU_STEP_WAIT_WGMMA: emit_wait_wgmma(gpu, step); break;

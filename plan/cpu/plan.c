@@ -46,6 +46,7 @@ static void plan_block(CpuPlanner *p, const Block *block) {
 }
 
 const CpuPlan *cpu_plan(Function *function, const CpuMachine *machine, Remarks *remarks) {
+  expand_counting_sorts(function);
   widen_before_unpacking(function);
   transpose_dots(function, gains_from_transposing, machine);
   hoist_invariants(function);

@@ -87,13 +87,16 @@ void add_barrier(RolePlanner *r) {
   r->scratch_in_use = false;
 }
 
-void write_scratch(RolePlanner *r, const GpuTile *tile, const ScratchExchange *exchange, Index round) {
+void claim_scratch(RolePlanner *r, int bytes) {
   GpuPlan *plan = r->kernel->plan;
-  int bytes = exchange->write.shared.bytes;
   check_shared_bytes(r->kernel, (int64_t)plan->scratch_offset + bytes, r->op);
   plan->scratch_bytes = (int)max64(plan->scratch_bytes, bytes);
   if (r->scratch_in_use)
     add_barrier(r);
+}
+
+void write_scratch(RolePlanner *r, const GpuTile *tile, const ScratchExchange *exchange, Index round) {
+  claim_scratch(r, exchange->write.shared.bytes);
   GpuStep *write = add_step(r, GPU_STEP_WRITE_SCRATCH, 1, &tile);
   write->scratch.exchange = exchange;
   write->scratch.round = round;

@@ -193,6 +193,20 @@ typedef struct ScratchExchange {
   Index flip;               /* A thread reads the elements whose indices differ from its own by these bits. */
 } ScratchExchange;
 
+/* The scratch during the counting sort of a tile of bytes. It starts with the result, as 16-bit positions. Two tables
+ * follow, with a row of 16-bit counters for each warp. */
+enum { BYTE_VALUES = 256, BYTE_COUNTERS_BYTES = 2 * BYTE_VALUES };
+
+typedef struct CountingSortScratch {
+  int counts, starts; /* the tables' offsets */
+  int bytes;
+} CountingSortScratch;
+
+static inline CountingSortScratch counting_sort_scratch(Type type, ThreadGroup group) {
+  int order = 2 * type.shape[0], table = BYTE_COUNTERS_BYTES << (group.thread_bits - group.lane_bits);
+  return (CountingSortScratch){order, order + table, order + 2 * table};
+}
+
 /* clang-format off */
 /* In the comments, `n` is the number of tiles that a reduction or a scan combines at once. */
 /*  kind            printed as           inputs -> outputs, and what it does */
@@ -221,6 +235,13 @@ typedef struct ScratchExchange {
   X(SCAN_REGISTERS, "scan_registers") /* n totals, n prefixes -> n prefixes of runs that are twice as long */ \
   X(SCAN_THREADS,   "scan_threads")   /* n neighbours' totals, n prefixes -> the same */ \
   X(ADD_CARRIES,    "add_carries")    /* n carries, n prefixes -> the prefixes, each after its run's carry */ \
+  /* Counting in the scratch: an atomic's terms by their index, and the `argsort` of bytes. */ \
+  X(CLEAR_BINS,     "clear_bins")     \
+  X(ADD_TO_BINS,    "add_to_bins")    /* indices, terms -> */ \
+  X(READ_BINS,      "read_bins")      /* -> indices, sums */ \
+  X(COUNT_BYTES,    "count_bytes")    /* bytes -> how many equal ones the warp has before each */ \
+  X(PLACE_BYTES,    "place_bytes")    /* bytes, those ranks -> ; writes each one's position at its sorted place */ \
+  X(READ_ORDER,     "read_order")     /* -> those positions */ \
   /* Dots and their pipelines. */ \
   X(PACK,           "pack")           /* tile -> the words of a wgmma's A, which only that can read */ \
   X(DOT,            "dot")            /* A or NULL, accumulator or NULL -> tile; after wgmma it is still in flight */ \
@@ -264,6 +285,7 @@ struct GpuStep {
     struct {
       Index vector;      /* the registers that one access takes */
       bool is_read_only; /* Nothing writes the tensor, so every copy of an element may load it. */
+      bool skips_zeros;  /* ATOMIC: its terms are the sums of bins, of which many may be empty. */
     } global;            /* LOAD, STORE, ATOMIC */
     struct {
       const ScratchExchange *exchange;
@@ -288,7 +310,8 @@ struct GpuStep {
     struct {
       const OperandBuffer *buffer;
       const SharedAccess *access; /* NULL for TMA */
-    } shared;                     /* FILL, READ_BUFFER */
+    } shared;                     /* FILL, READ_BUFFER; READ_ORDER has only the access */
+    int bin_count;                /* CLEAR_BINS, ADD_TO_BINS */
     const Pipeline *pipeline;     /* WAIT_EMPTY, WAIT_FULL, RELEASE, ADVANCE */
     bool may_flush;               /* COMPUTE: nothing can tell a subnormal result from 0. */
     bool flag;                    /* SET_FLAG */

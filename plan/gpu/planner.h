@@ -15,7 +15,8 @@
  * Then, for each warp role:
  *
  *   propagate.c     finds the layouts in which each value is needed
- *   steps.c         lists the steps, with convert.c, reduce.c, wgmma.c and overlap.c, which add them by builder.c */
+ *   steps.c         lists the steps, with convert.c, reduce.c, counting.c, wgmma.c and overlap.c, which add them
+ *                   by builder.c */
 #ifndef KILN_PLAN_GPU_PLANNER_H
 #define KILN_PLAN_GPU_PLANNER_H
 
@@ -314,6 +315,9 @@ void pass_turn(RolePlanner *r);
 
 void add_barrier(RolePlanner *r);
 
+/* Makes the scratch that large, and waits for whoever may still be reading it. */
+void claim_scratch(RolePlanner *r, int bytes);
+
 /* Writes a round of a tile to the scratch, with the barriers around it. It stays there until the next
  * call. */
 void write_scratch(RolePlanner *r, const GpuTile *tile, const ScratchExchange *exchange, Index round);
@@ -332,6 +336,21 @@ const GpuTile *from_neighbor(RolePlanner *r, const GpuTile *tile, int thread_bit
 
 /* For a REDUCE or a SCAN. It sets one result for each operand. */
 void plan_combination(RolePlanner *r, const Op *op, const GpuTile **results);
+
+/* counting.c */
+
+/* If the op is an `atomic_add` whose terms should first be summed in shared memory, the axis that its tile of
+ * indices subscripts; else -1. Few enough bins must hold every index that is in bounds there. */
+int binned_axis(const GpuPlanner *p, const Op *op);
+int bin_count(const Function *function, const Op *op, int axis);
+
+/* Returns the READ_BINS step, whose outputs the atomic takes in place of its own indices and terms. */
+GpuStep *sum_into_bins(RolePlanner *r, const Op *op, int axis);
+
+/* For an ARGSORT. Its operand comes in that layout, and its result lies in the scratch, to be read in any. */
+Layout counting_sort_layout(Type type, ThreadGroup group);
+void plan_counting_sort(RolePlanner *r, const Op *op);
+const GpuTile *read_sorted_order(RolePlanner *r, const Op *op, const Layout *layout);
 
 /* wgmma.c */
 

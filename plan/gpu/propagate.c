@@ -193,6 +193,8 @@ static void need_operands(const RolePlanner *r, const Op *op, const Layout *layo
     const Op *operand = arg(op, i);
     if (is_access(op->code) && i < op->access.rank)
       need(r, operand, index_layout(op, layout));
+    else if (op->code == OP_ARGSORT)
+      need(r, operand, counting_sort_layout(op->type, r->role->group));
     else if (op->code == OP_TAKE && i == 0)
       need(r, operand, layouts_of(r, op)->working = layouts_of(r, operand)->preferred);
     else if (op_table[op->code].class == CLASS_VIEW && op->code != OP_TAKE)
@@ -272,6 +274,9 @@ static Layout working_layout(const RolePlanner *r, const Op *op) {
     return store_layout(r, op);
   if (op->code == OP_PRINT)
     return layouts_of(r, arg(op, 0))->preferred;
+  int binned = binned_axis(r->kernel, op);
+  if (binned >= 0)
+    return layouts_of(r, access_index(op, binned))->preferred;
   return op->blocks[0] ? layouts_of(r, op)->working : layouts_of(r, op)->preferred;
 }
 

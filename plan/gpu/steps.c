@@ -57,6 +57,19 @@ static const GpuTile *plan_atomic(RolePlanner *r, const Op *op) {
   return op->type.rank == 0 || layouts->materialized.count ? share_from_owners(r, olds) : olds;
 }
 
+/* Each bin's sum is then one atomic. */
+static void plan_histogram(RolePlanner *r, const Op *op, int binned) {
+  GpuTileList bins = sum_into_bins(r, op, binned)->outputs;
+  keep_order(r, op);
+  GpuStep *step = add_step(r, GPU_STEP_ATOMIC, 0, NULL);
+  for (int i = 0; i < op->args.count; i++) {
+    const GpuTile *input = i == binned ? bins.items[0] : i == 2 * op->access.rank ? bins.items[1] : NULL;
+    PUSH(r->kernel->function->arena, step->inputs, input);
+  }
+  step->global.skips_zeros = true;
+  add_result(r, step, bins.items[1]->type, &bins.items[1]->layout);
+}
+
 static void plan_store(RolePlanner *r, const Op *op) {
   const Layout *layout = &layouts_of(r, op)->working;
   if (op == r->kernel->plan->tma_store.op)
@@ -181,6 +194,8 @@ static const GpuTile *compute(RolePlanner *r, const Op *op, const Layout *layout
     return plan_load(r, op, layout);
   if (op->code == OP_DOT)
     return plan_dot_step(r, r->kernel->dots[op->id]);
+  if (op->code == OP_ARGSORT)
+    return read_sorted_order(r, op, layout);
   if (op->code == OP_TAKE) {
     const GpuTile *indices = tile_of(r, arg(op, 1), layout);
     return add_result(r, add_step(r, GPU_STEP_TAKE, 1, &indices), op->type, layout);
@@ -198,6 +213,8 @@ static void plan_tile(RolePlanner *r, const Op *op) {
   const ValueLayouts *layouts = layouts_of(r, op);
   if (op->code == OP_TAKE && layouts->materialized.count)
     publish_take_operand(r, op);
+  if (op->code == OP_ARGSORT && layouts->materialized.count)
+    plan_counting_sort(r, op);
   for (int i = 0; i < layouts->materialized.count; i++) {
     Materialization *needed = &layouts->materialized.items[i];
     if (needed->is_computed)
@@ -314,6 +331,8 @@ static void plan_op(RolePlanner *r, const Op *op) {
     plan_flow(r, op);
   } else if (op->code == OP_STORE || op == r->kernel->plan->tma_store.op) {
     plan_store(r, op);
+  } else if (binned_axis(r->kernel, op) >= 0) {
+    plan_histogram(r, op, binned_axis(r->kernel, op));
   } else if (is_atomic(op->code)) {
     define(r, op, plan_atomic(r, op));
   } else if (op->code == OP_PRINT) {

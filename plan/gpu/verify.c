@@ -49,12 +49,14 @@ static void verify_inputs(const PlanVerifier *v, const GpuStep *step) {
   }
 }
 
-static void verify_scratch(PlanVerifier *v, const GpuStep *step) {
+static void verify_scratch(PlanVerifier *v, const GpuStep *step, bool writes) {
   ScratchState *scratch = &v->scratch;
-  if (step->kind == GPU_STEP_WRITE_SCRATCH) {
+  if (writes) {
     expect(v, step->op, !scratch->is_read && !scratch->is_written,
            "a barrier precedes a write to the scratch");
-    expect(v, step->op, step->scratch.exchange->write.shared.bytes <= v->plan->scratch_bytes,
+    expect(v, step->op,
+           step->kind != GPU_STEP_WRITE_SCRATCH ||
+               step->scratch.exchange->write.shared.bytes <= v->plan->scratch_bytes,
            "the scratch holds what is written to it");
     scratch->is_written = true;
     return;
@@ -120,8 +122,14 @@ static void verify_flow(PlanVerifier *v, const WarpRole *role, const GpuStep *fl
 static void verify_step(PlanVerifier *v, const WarpRole *role, const GpuStep *step) {
   switch (step->kind) {
   case GPU_STEP_WRITE_SCRATCH:
+  case GPU_STEP_CLEAR_BINS:
+  case GPU_STEP_ADD_TO_BINS:
+  case GPU_STEP_COUNT_BYTES:
+  case GPU_STEP_PLACE_BYTES: verify_scratch(v, step, true); break;
   case GPU_STEP_READ_SCRATCH:
-  case GPU_STEP_TAKE: verify_scratch(v, step); break;
+  case GPU_STEP_READ_BINS:
+  case GPU_STEP_READ_ORDER:
+  case GPU_STEP_TAKE: verify_scratch(v, step, false); break;
   case GPU_STEP_BARRIER:
     expect(v, step->op, !role->is_producer && !v->has_turn,
            "only consumers without the turn meet at a barrier");

@@ -66,6 +66,19 @@ static Val shuffle_xor(Emitter *em, Val word, int mask) {
                         (Val[]){const_i32(em, -1), word, const_i32(em, mask), const_i32(em, 31)});
 }
 
+/* LLVM's own code for this tests the bit twice, and inverts the votes by two instructions. */
+static Val match_bit(Emitter *em, Val word, int mask, int lanes) {
+  Assembly assembly = begin_assembly(em);
+  const char *votes = add_output(&assembly, int_type(em, lanes)), *own = add_input(&assembly, word);
+  text_append(&assembly.text,
+              "{ .reg .pred is_set; .reg .b32 bit; and.b32 bit, %s, %d; setp.ne.b32 is_set, bit, 0; "
+              "vote.sync.ballot.b32 %s, is_set, 0xffffffff; @!is_set not.b32 %s, %s; }",
+              own, mask, votes, votes, votes);
+  Val agreeing;
+  finish_assembly(&assembly, false, &agreeing);
+  return agreeing;
+}
+
 /* vprintf takes its arguments in memory, each at its own alignment. */
 static void print(Emitter *em, int arg_count, Val *args) {
   LLVMTypeRef types[MAX_PRINT_ARGUMENTS], pointer = pointer_type(em, 0);
@@ -338,6 +351,8 @@ GpuTarget ptx_target(int capability, GpuCapabilities capabilities) {
       .begin_kernel = begin_kernel,
       .barrier = barrier,
       .shuffle_xor = shuffle_xor,
+      .match_bit = match_bit,
+      .sync_warp = sync_warp,
       .mma = ptx_mma,
       .load_if = load_if,
       .store_if = store_if,
@@ -347,7 +362,6 @@ GpuTarget ptx_target(int capability, GpuCapabilities capabilities) {
       .mbarrier_init = mbarrier_init,
       .mbarrier_arrive = mbarrier_arrive,
       .mbarrier_wait = capability >= 90 ? wait_asleep : wait_by_polling,
-      .sync_warp = sync_warp,
       .cp_async = cp_async,
       .cp_async_arrive = cp_async_arrive,
       .proxy_fence = proxy_fence,

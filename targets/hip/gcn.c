@@ -39,14 +39,28 @@ static void begin_kernel(Emitter *em, const char *symbol, const LaunchPlan *plan
   LLVMSetAlignment(entry->shared, 1024);
 }
 
-/* s_barrier orders no memory by itself. With no mbarriers there is one warp role, so all threads take
- * part. */
+/* A barrier orders no memory by itself. */
+static void fenced_barrier(Emitter *em, const char *name, const char *scope) {
+  unsigned scope_id = LLVMGetSyncScopeID(em->context, scope, strlen(scope));
+  LLVMBuildFenceSyncScope(em->builder, LLVMAtomicOrderingRelease, scope_id, "");
+  call_gcn(em, name, 0, NULL);
+  LLVMBuildFenceSyncScope(em->builder, LLVMAtomicOrderingAcquire, scope_id, "");
+}
+
+/* With no mbarriers there is one warp role, so all threads take part. */
 static void barrier(Emitter *em, int threads) {
   (void)threads;
-  unsigned block = LLVMGetSyncScopeID(em->context, "workgroup", strlen("workgroup"));
-  LLVMBuildFenceSyncScope(em->builder, LLVMAtomicOrderingRelease, block, "");
-  call_gcn(em, "s.barrier", 0, NULL);
-  LLVMBuildFenceSyncScope(em->builder, LLVMAtomicOrderingAcquire, block, "");
+  fenced_barrier(em, "s.barrier", "workgroup");
+}
+
+static void sync_warp(Emitter *em) {
+  fenced_barrier(em, "wave.barrier", "wavefront");
+}
+
+static Val match_bit(Emitter *em, Val word, int mask, int lanes) {
+  Val is_set = compare(em, LLVMIntNE, binary_by(em, LLVMAnd, word, mask), const_i32(em, 0));
+  Val votes = call_intrinsic(em, "llvm.amdgcn.ballot", 1, (LLVMTypeRef[]){int_type(em, lanes)}, 1, &is_set);
+  return choose(em, is_set, votes, LLVMBuildNot(em->builder, votes, ""));
 }
 
 /* Controls of DPP, which permutes a row of 16 lanes as an operand is read. Each of these XORs their
@@ -121,6 +135,8 @@ GpuTarget gcn_target(GcnFamily family) {
       .begin_kernel = begin_kernel,
       .barrier = barrier,
       .shuffle_xor = shuffle_xor,
+      .match_bit = match_bit,
+      .sync_warp = sync_warp,
       .mma = family == GCN_RDNA3 ? gcn_wmma : gcn_mfma,
   };
 }

@@ -155,13 +155,14 @@ void sim_barrier(int threads);
 void sim_cluster_sync(void);
 void sim_sync_warp(void);
 uint32_t sim_shuffle_xor(uint32_t word, int mask);
+uint64_t sim_ballot(int condition);
 uint32_t sim_first_lane(uint32_t word);
 uint32_t sim_elect(void);
 void sim_setmaxnreg(int count, int more);
 
 /* memory.c */
 
-typedef enum Touch { READ, WRITE, ASYNC_READ, ASYNC_WRITE } Touch;
+typedef enum Touch { READ, WRITE, ATOMIC, ASYNC_READ, ASYNC_WRITE } Touch;
 
 void begin_memory(void);
 

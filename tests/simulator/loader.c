@@ -10,22 +10,39 @@ static const struct {
   const char *name;
   void (*function)(void);
 } hardware[] = {
-    HARDWARE(sim_barrier),          HARDWARE(sim_sync_warp),
-    HARDWARE(sim_cluster_sync),     HARDWARE(sim_cluster_arrive),
-    HARDWARE(sim_tma_multicast),    HARDWARE(sim_shuffle_xor),
-    HARDWARE(sim_first_lane),       HARDWARE(sim_setmaxnreg),
-    HARDWARE(sim_access_shared),    HARDWARE(sim_access_global),
-    HARDWARE(sim_load_if),          HARDWARE(sim_store_if),
-    HARDWARE(sim_proxy_fence),      HARDWARE(sim_mbarrier_init),
-    HARDWARE(sim_mbarrier_arrive),  HARDWARE(sim_mbarrier_wait),
-    HARDWARE(sim_cp_async),         HARDWARE(sim_cp_async_arrive),
-    HARDWARE(sim_tma_expect_bytes), HARDWARE(sim_tma_load),
-    HARDWARE(sim_named_barrier),    HARDWARE(sim_tma_store),
-    HARDWARE(sim_tma_wait_stores),  HARDWARE(sim_tma_prefetch_map),
-    HARDWARE(sim_wgmma_begin),      HARDWARE(sim_wgmma_commit),
-    HARDWARE(sim_wgmma_wait),       HARDWARE(sim_mma),
-    HARDWARE(sim_ldmatrix),         HARDWARE(sim_wgmma),
-    HARDWARE(sim_tma_add),          HARDWARE(sim_elect),
+    HARDWARE(sim_barrier),
+    HARDWARE(sim_sync_warp),
+    HARDWARE(sim_cluster_sync),
+    HARDWARE(sim_cluster_arrive),
+    HARDWARE(sim_tma_multicast),
+    HARDWARE(sim_shuffle_xor),
+    HARDWARE(sim_ballot),
+    HARDWARE(sim_first_lane),
+    HARDWARE(sim_setmaxnreg),
+    HARDWARE(sim_access_shared),
+    HARDWARE(sim_access_global),
+    HARDWARE(sim_load_if),
+    HARDWARE(sim_store_if),
+    HARDWARE(sim_proxy_fence),
+    HARDWARE(sim_mbarrier_init),
+    HARDWARE(sim_mbarrier_arrive),
+    HARDWARE(sim_mbarrier_wait),
+    HARDWARE(sim_cp_async),
+    HARDWARE(sim_cp_async_arrive),
+    HARDWARE(sim_tma_expect_bytes),
+    HARDWARE(sim_tma_load),
+    HARDWARE(sim_named_barrier),
+    HARDWARE(sim_tma_store),
+    HARDWARE(sim_tma_wait_stores),
+    HARDWARE(sim_tma_prefetch_map),
+    HARDWARE(sim_wgmma_begin),
+    HARDWARE(sim_wgmma_commit),
+    HARDWARE(sim_wgmma_wait),
+    HARDWARE(sim_mma),
+    HARDWARE(sim_ldmatrix),
+    HARDWARE(sim_wgmma),
+    HARDWARE(sim_tma_add),
+    HARDWARE(sim_elect),
     HARDWARE(sim_add_if),
 };
 
@@ -54,7 +71,7 @@ static void check_access(Emitter *em, Val access) {
   Val address = LLVMGetOperand(access, stores), value = loads ? access : LLVMGetOperand(access, !stores);
   Val bytes =
       const_i32(em, (int64_t)LLVMStoreSizeOfType(LLVMGetModuleDataLayout(em->module), LLVMTypeOf(value)));
-  Val args[] = {address, bytes, bytes, const_i32(em, loads ? READ : WRITE)};
+  Val args[] = {address, bytes, bytes, const_i32(em, loads ? READ : stores ? WRITE : ATOMIC)};
   LLVMPositionBuilderBefore(em->builder, access);
   if (LLVMTypeOf(address) == pointer_type(em, SHARED_SPACE))
     call_hardware(em, "sim_access_shared", NULL, 4, args);

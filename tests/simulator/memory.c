@@ -10,7 +10,7 @@
 
 enum { SHARED_ALIGNMENT = 1024, SWIZZLE_ROW_BYTES = 128 };
 
-typedef enum State { UNWRITTEN, WRITTEN, WRITTEN_ASYNC, RESERVED } State;
+typedef enum State { UNWRITTEN, WRITTEN, WRITTEN_ATOMICALLY, WRITTEN_ASYNC, RESERVED } State;
 
 /* A time of 0 is before everything. */
 typedef struct History {
@@ -85,10 +85,11 @@ static _Noreturn void report_race(const History *byte, bool writes, const char *
 
 static void access_byte(History *byte, Touch access) {
   uint16_t self = (uint16_t)cluster->running->id;
-  bool writes = access == WRITE || access == ASYNC_WRITE;
+  bool writes = access == WRITE || access == ATOMIC || access == ASYNC_WRITE;
+  bool joins_atomics = access == ATOMIC && byte->state == WRITTEN_ATOMICALLY;
   if (byte->state == RESERVED)
     fault("race: a copy to shared byte %td is under way", byte - cluster->history);
-  if (!is_done(byte->writer, byte->written))
+  if (!joins_atomics && !is_done(byte->writer, byte->written))
     report_race(byte, writes, "write", byte->writer);
   if (writes) {
     for (int i = 0; i < 2; i++) {
@@ -99,7 +100,8 @@ static void access_byte(History *byte, Touch access) {
         fault("no fence keeps the async proxy from overtaking a read of shared byte %td",
               byte - cluster->history);
     }
-    *byte = (History){.state = WRITTEN, .written = cluster->now, .writer = self};
+    *byte = (History){
+        .state = access == ATOMIC ? WRITTEN_ATOMICALLY : WRITTEN, .written = cluster->now, .writer = self};
     return;
   }
   if (byte->state == UNWRITTEN)

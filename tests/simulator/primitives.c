@@ -57,6 +57,13 @@ static Val shuffle_xor(Emitter *em, Val word, int mask) {
   return call_hardware(em, "sim_shuffle_xor", int_type(em, 32), 2, (Val[]){word, const_i32(em, mask)});
 }
 
+static Val match_bit(Emitter *em, Val word, int mask, int lanes) {
+  Val is_set = compare(em, LLVMIntNE, binary_by(em, LLVMAnd, word, mask), const_i32(em, 0));
+  Val votes =
+      resize(em, call_hardware(em, "sim_ballot", int_type(em, 64), 1, (Val[]){flag(em, is_set)}), lanes);
+  return choose(em, is_set, votes, LLVMBuildNot(em->builder, votes, ""));
+}
+
 static void print(Emitter *em, int arg_count, Val *args) {
   LLVMTypeRef type = LLVMFunctionType(int_type(em, 32), (LLVMTypeRef[]){pointer_type(em, 0)}, 1, true);
   Val function = LLVMGetNamedFunction(em->module, "printf");
@@ -244,6 +251,7 @@ GpuTarget imitate_target(const GpuTarget *real, Family family) {
                      .begin_kernel = begin_kernel,
                      .barrier = barrier,
                      .shuffle_xor = shuffle_xor,
+                     .match_bit = match_bit,
                      .mma = family == FAMILY_MMA    ? emit_mma
                             : family == FAMILY_MFMA ? emit_mfma
                                                     : emit_wmma,

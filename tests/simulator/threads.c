@@ -3,6 +3,7 @@
 #include "tests/simulator/hardware.h"
 
 #include <stdio.h>
+#include <string.h>
 
 _Thread_local Cluster *cluster;
 
@@ -124,6 +125,19 @@ uint32_t sim_shuffle_xor(uint32_t word, int mask) {
   for (int lane = 0; lanes && lane < cluster->grid->lanes; lane++)
     lanes[lane].words[1] = lanes[lane ^ mask].words[0];
   return words[1];
+}
+
+uint64_t sim_ballot(int condition) {
+  uint32_t *words = cluster->running->words;
+  words[0] = (uint32_t)condition;
+  Thread *lanes = meet_warp(SITE, "a ballot");
+  uint64_t votes = 0;
+  for (int lane = 0; lanes && lane < cluster->grid->lanes; lane++)
+    votes |= (uint64_t)lanes[lane].words[0] << lane;
+  for (int lane = 0; lanes && lane < cluster->grid->lanes; lane++)
+    memcpy(&lanes[lane].words[1], &votes, sizeof votes);
+  memcpy(&votes, &words[1], sizeof votes);
+  return votes;
 }
 
 uint32_t sim_elect(void) {
