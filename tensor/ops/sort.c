@@ -13,10 +13,10 @@ static OpKernel sort_by_network = {.text = sort_text, .name = "sort_by_network",
 static OpKernel sort_by_counting = {.text = sort_text, .name = "sort_by_counting", .is_untimed = true};
 static OpKernel group_minima = {.text = sort_text, .name = "group_minima", .is_untimed = true};
 static OpKernel gather_groups = {.text = sort_text, .name = "gather_groups", .is_untimed = true};
-static OpKernel rank_by_network = {.text = radix_text, .name = "rank_by_network", .is_untimed = true};
+static OpKernel count_digits = {.text = radix_text, .name = "count_digits", .is_untimed = true};
 static OpKernel move_sorted = {.text = radix_text, .name = "move_sorted", .is_untimed = true};
-static OpKernel rank_by_counting = {.text = radix_text, .name = "rank_by_counting", .is_untimed = true};
-static OpKernel move_counted = {.text = radix_text, .name = "move_counted", .is_untimed = true};
+static OpKernel rank_digits = {.text = radix_text, .name = "rank_digits", .is_untimed = true};
+static OpKernel move_ranked = {.text = radix_text, .name = "move_ranked", .is_untimed = true};
 
 enum {
   SHORTEST_ROW = 16, /* Shorter rows are padded to this. */
@@ -26,21 +26,16 @@ enum {
   LEAST_SAVING = 4, /* It drops them if that makes the rows this many times shorter. */
 };
 
-typedef struct SortKernels {
-  OpKernel *whole_rows, *rank, *move;
+typedef struct SortSizes {
   int64_t longest_whole_row;
   int64_t least_tile; /* A program takes as many whole rows as fill this. */
   int64_t radix_tile;
-} SortKernels;
+} SortSizes;
 
 /* Past its longest row, comparing all pairs costs a CPU more than a radix sort does, and a row of 64-bit elements
  * would not fit every GPU's shared memory. */
-static const SortKernels *kernels_for(const DeviceTraits *device) {
-  static const SortKernels counting = {&sort_by_counting,        &rank_by_counting, &move_counted,
-                                       .longest_whole_row = 128, .least_tile = 64,  .radix_tile = 16384};
-  static const SortKernels networks = {&sort_by_network,          &rank_by_network,   &move_sorted,
-                                       .longest_whole_row = 4096, .least_tile = 1024, .radix_tile = 2048};
-  return device->has_fast_scalars ? &counting : &networks;
+static SortSizes sizes_for(const DeviceTraits *device) {
+  return device->has_fast_scalars ? (SortSizes){128, 64, 16384} : (SortSizes){4096, 1024, 4096};
 }
 
 /* What sort_keys.kiln needs to know of the elements. */
@@ -63,37 +58,41 @@ static Sorted new_results(OpCall *op, const kiln_tensor *rows, const SortRequest
 }
 
 static Sorted sort_in_tiles(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
-  const SortKernels *kernels = kernels_for(op->device);
+  OpKernel *kernel = op->device->has_fast_scalars ? &sort_by_counting : &sort_by_network;
   int64_t length = INT64_C(1) << ceil_log2(max64(rows->layout.shape[1], SHORTEST_ROW));
   KeyFormat key = key_format(rows, request);
   Sorted sorted = new_results(op, rows, request);
   op_launch(op,
-            &(OpLaunch){kernels->whole_rows, rows->type, TENSORS(rows, sorted.values, sorted.order, key.flip),
+            &(OpLaunch){kernel, rows->type, TENSORS(rows, sorted.values, sorted.order, key.flip),
                         .defines = DEFINES(key.kind, key.bits, {"L", length},
-                                           {"ROWS", ceil_div(kernels->least_tile, length)})});
+                                           {"ROWS", ceil_div(sizes_for(op->device).least_tile, length)})});
   return sorted;
 }
 
-/* Sorts by the digit from bit `shift` on, as radix.kiln describes. */
+/* Sorts by the byte from bit `shift` on, as radix.kiln describes. A CPU keeps the ranks that it finds as it counts. */
 static Sorted radix_pass(OpCall *op, Sorted from, int shift, const SortRequest *request) {
-  const SortKernels *kernels = kernels_for(op->device);
-  kiln_tensor *x = from.values;
-  int64_t rows = x->layout.shape[0], size = x->layout.shape[1], tiles = ceil_div(size, kernels->radix_tile);
-  kiln_type count_type = position_type((tiles + 1) * kernels->radix_tile);
+  bool keeps_ranks = op->device->has_fast_scalars;
+  kiln_tensor *x = from.values, *first_bit = kiln_scalar_int(shift);
+  OpDefine tile = {"TILE", sizes_for(op->device).radix_tile};
+  int64_t tiles = ceil_div(x->layout.shape[1], tile.value);
   KeyFormat key = key_format(x, request);
-  OpDefine tile = {"TILE", kernels->radix_tile};
 
-  kiln_tensor *ranked = op_empty(op, KILN_SHAPE(rows, tiles, min64(size, tile.value)), KILN_I32);
-  kiln_tensor *below = op_empty(op, KILN_SHAPE(rows, tiles, 1 << DIGIT_BITS), count_type);
-  op_launch(op,
-            &(OpLaunch){kernels->rank, x->type, TENSORS(x, ranked, below, kiln_scalar_int(shift), key.flip),
-                        .defines = DEFINES(key.kind, key.bits, tile)});
-  kiln_tensor *sums = tiles > 1 ? op_cast(op, kiln_cumulative_sum(below, 1), count_type) : below;
+  kiln_tensor *counts = op_empty(op, KILN_SHAPE(x->layout.shape[0], tiles, 1 << DIGIT_BITS), KILN_I32);
+  kiln_tensor *ranked = keeps_ranks ? op_empty(op, x->layout.shape, 2, KILN_I32) : NULL;
+  op_launch(op, &(OpLaunch){keeps_ranks ? &rank_digits : &count_digits, x->type,
+                            keeps_ranks ? TENSORS(x, counts, first_bit, key.flip, ranked)
+                                        : TENSORS(x, counts, first_bit, key.flip),
+                            .defines = DEFINES(key.kind, key.bits, tile)});
+  kiln_type sum_type = position_type((tiles + 1) * tile.value);
+  kiln_tensor *sums = tiles > 1 ? op_cast(op, kiln_cumulative_sum(counts, 1), sum_type) : counts;
   Sorted to = new_results(op, x, request);
-  op_launch(op, &(OpLaunch){kernels->move, x->type, TENSORS(x, from.order, ranked, sums, to.values, to.order),
-                            .defines = DEFINES(tile, {"MOVES_VALUES", request->wants_values},
-                                               {"MOVES_ORIGINS", request->order_type != KILN_NO_TYPE},
-                                               {"IS_FIRST", shift == 0})});
+  op_launch(op,
+            &(OpLaunch){keeps_ranks ? &move_ranked : &move_sorted, x->type,
+                        keeps_ranks ? TENSORS(x, from.order, sums, to.values, to.order, ranked)
+                                    : TENSORS(x, from.order, sums, to.values, to.order, first_bit, key.flip),
+                        .defines = DEFINES(key.kind, key.bits, tile, {"MOVES_VALUES", request->wants_values},
+                                           {"MOVES_ORIGINS", request->order_type != KILN_NO_TYPE},
+                                           {"IS_FIRST", shift == 0})});
   return to;
 }
 
@@ -108,7 +107,7 @@ static Sorted sort_by_radix(OpCall *op, kiln_tensor *rows, const SortRequest *re
 }
 
 static Sorted sort_all(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
-  bool is_short = rows->layout.shape[1] <= kernels_for(op->device)->longest_whole_row;
+  bool is_short = rows->layout.shape[1] <= sizes_for(op->device).longest_whole_row;
   return is_short ? sort_in_tiles(op, rows, request) : sort_by_radix(op, rows, request);
 }
 
