@@ -1,5 +1,5 @@
-/* Sorts become the prelude's bitonic network, so a target needs no code for them. Long lines of bytes are left for
- * a target that can count them. */
+/* Sorts become the prelude's bitonic network, so a target needs no code for them. Long lines of bytes are
+ * left for a target that can count them. */
 #include "ir/passes/passes.h"
 
 #include "base/bits.h"

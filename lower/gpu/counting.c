@@ -120,8 +120,8 @@ static Val sum_of_earlier_lanes(RoleEmitter *gpu, Val total) {
   return sum;
 }
 
-/* Where this warp's first element with each of the lane's bytes goes: after all lesser bytes, and after the earlier
- * warps' equal ones. No sum reaches 2^16, so the two counters of a word are added at once. */
+/* Where this warp's first element with each of the lane's bytes goes: after all lesser bytes, and after the
+ * earlier warps' equal ones. No sum reaches 2^16, so the two counters of a word are added at once. */
 static Val starts_of_bytes(RoleEmitter *gpu, int counts) {
   Emitter *em = gpu->em;
   int part_bytes = 2 * counters_per_lane(gpu);

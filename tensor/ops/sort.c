@@ -1,5 +1,5 @@
-/* Sort, argsort and top-k, on the lines of a tensor as the rows of a matrix. Short rows are sorted in one launch,
- * and long ones by radix. Top-k first drops the parts of a row that cannot hold its results. */
+/* Sort, argsort and top-k, on the lines of a tensor as the rows of a matrix. Short rows are sorted in one
+ * launch, and long ones by radix. Top-k first drops the parts of a row that cannot hold its results. */
 #include "tensor/ops/sort.h"
 
 #include "base/bits.h"
@@ -26,17 +26,16 @@ enum {
   LEAST_SAVING = 4, /* It drops them if that makes the rows this many times shorter. */
 };
 
-typedef struct SortSizes {
-  int64_t longest_whole_row;
-  int64_t least_tile; /* A program takes as many whole rows as fill this. */
-  int64_t radix_tile;
-} SortSizes;
+/* Past its longest whole row, comparing all pairs costs a CPU more than a radix sort does. */
+enum { LONGEST_COUNTED_ROW = 128, LEAST_COUNTED_TILE = 64, RANKED_TILE = 1 << 14 };
 
-/* Past its longest row, comparing all pairs costs a CPU more than a radix sort does, and a row of 64-bit elements
- * would not fit every GPU's shared memory. */
-static SortSizes sizes_for(const DeviceTraits *device) {
-  return device->has_fast_scalars ? (SortSizes){128, 64, 16384} : (SortSizes){4096, 1024, 4096};
-}
+enum {
+  LONGEST_NETWORK_ROW = 4096, /* A longer one of 64-bit elements would not fit every GPU's shared memory. */
+  NETWORK_WARP_ELEMENTS = 1024,
+  SORTED_TILE = 4096,
+  MOVE_WARPS = 8,
+  MOVE_BLOCKS = 2,
+};
 
 /* What sort_keys.kiln needs to know of the elements. */
 typedef struct KeyFormat {
@@ -57,23 +56,38 @@ static Sorted new_results(OpCall *op, const kiln_tensor *rows, const SortRequest
                            request->order_type ? request->order_type : KILN_I32)};
 }
 
+/* The network does least work with many elements in each thread, but a few rows end sooner with more
+ * threads. */
 static Sorted sort_in_tiles(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
-  OpKernel *kernel = op->device->has_fast_scalars ? &sort_by_counting : &sort_by_network;
+  bool counts = op->device->has_fast_scalars;
   int64_t length = INT64_C(1) << ceil_log2(max64(rows->layout.shape[1], SHORTEST_ROW));
+  int64_t tile = max64(length, counts ? LEAST_COUNTED_TILE : NETWORK_WARP_ELEMENTS);
+  bool are_few = !counts && rows->layout.shape[0] * length < op->device->cores * tile;
   KeyFormat key = key_format(rows, request);
   Sorted sorted = new_results(op, rows, request);
-  op_launch(op,
-            &(OpLaunch){kernel, rows->type, TENSORS(rows, sorted.values, sorted.order, key.flip),
-                        .defines = DEFINES(key.kind, key.bits, {"L", length},
-                                           {"ROWS", ceil_div(sizes_for(op->device).least_tile, length)})});
+  op_launch(op, &(OpLaunch){counts ? &sort_by_counting : &sort_by_network, rows->type,
+                            TENSORS(rows, sorted.values, sorted.order, key.flip),
+                            .defines = DEFINES(
+                                key.kind, key.bits, {"L", length}, {"ROWS", tile / length},
+                                {"gpu.warps", ceil_div(tile, NETWORK_WARP_ELEMENTS) * (are_few ? 4 : 1)})});
   return sorted;
 }
 
-/* Sorts by the byte from bit `shift` on, as radix.kiln describes. A CPU keeps the ranks that it finds as it counts. */
+/* A GPU stores a tile as one run for each digit, and the ends of each run fill only part of a sector, which
+ * is slow. So tiles are doubled if the registers hold that much, and there are enough of them. */
+static int64_t radix_tile(const DeviceTraits *device, const kiln_tensor *x) {
+  if (device->has_fast_scalars)
+    return RANKED_TILE;
+  bool is_doubled = bytes_of(x->type) == 4 && x->layout.shape[1] >= (int64_t)device->cores * 2 * SORTED_TILE;
+  return is_doubled ? 2 * SORTED_TILE : SORTED_TILE;
+}
+
+/* Sorts by the byte from bit `shift` on, as radix.kiln describes. A CPU keeps the ranks that it finds as it
+ * counts. */
 static Sorted radix_pass(OpCall *op, Sorted from, int shift, const SortRequest *request) {
   bool keeps_ranks = op->device->has_fast_scalars;
   kiln_tensor *x = from.values, *first_bit = kiln_scalar_int(shift);
-  OpDefine tile = {"TILE", sizes_for(op->device).radix_tile};
+  OpDefine tile = {"TILE", radix_tile(op->device, x)};
   int64_t tiles = ceil_div(x->layout.shape[1], tile.value);
   KeyFormat key = key_format(x, request);
 
@@ -92,7 +106,8 @@ static Sorted radix_pass(OpCall *op, Sorted from, int shift, const SortRequest *
                                     : TENSORS(x, from.order, sums, to.values, to.order, first_bit, key.flip),
                         .defines = DEFINES(key.kind, key.bits, tile, {"MOVES_VALUES", request->wants_values},
                                            {"MOVES_ORIGINS", request->order_type != KILN_NO_TYPE},
-                                           {"IS_FIRST", shift == 0})});
+                                           {"IS_FIRST", shift == 0}, {"gpu.warps", MOVE_WARPS},
+                                           {"gpu.blocks", MOVE_BLOCKS})});
   return to;
 }
 
@@ -107,12 +122,13 @@ static Sorted sort_by_radix(OpCall *op, kiln_tensor *rows, const SortRequest *re
 }
 
 static Sorted sort_all(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
-  bool is_short = rows->layout.shape[1] <= sizes_for(op->device).longest_whole_row;
+  bool is_short =
+      rows->layout.shape[1] <= (op->device->has_fast_scalars ? LONGEST_COUNTED_ROW : LONGEST_NETWORK_ROW);
   return is_short ? sort_in_tiles(op, rows, request) : sort_by_radix(op, rows, request);
 }
 
-/* A row's k least keys lie in the k groups of neighbours that have the least minima, or after the last whole group. So
- * when k is small, one quick pass rules out most of the row. */
+/* A row's k least keys lie in the k groups of neighbours that have the least minima, or after the last whole
+ * group. So when k is small, one quick pass rules out most of the row. */
 static Sorted sort_rows(OpCall *op, kiln_tensor *rows, const SortRequest *request) {
   static const kiln_type signed_types[] = {[1] = KILN_I8, [2] = KILN_I16, [4] = KILN_I32, [8] = KILN_I64};
   int64_t row_count = rows->layout.shape[0], size = rows->layout.shape[1], k = request->count;

@@ -152,6 +152,16 @@ static void lengths(Trial *t) {
   }
 }
 
+/* Long enough for a GPU's larger tiles. An odd factor makes the elements a permutation of 0 to size - 1. */
+static void long_line(Trial *t) {
+  int64_t size = 1 << 21;
+  kiln_tensor *rising = kiln_arange(t->backend, 0, (double)size, 1, KILN_I32);
+  kiln_tensor *x =
+      kiln_bitwise_and(kiln_multiply(rising, kiln_scalar_int(1234567)), kiln_scalar_int(size - 1));
+  kiln_tensor *sorted = kiln_take(x, kiln_argsort(x, 0, false), 0);
+  check_element(t, kiln_all(kiln_equal(sorted, rising), KILN_AXES(0), true), AT(0), 1);
+}
+
 static void one_output(Trial *t) {
   kiln_tensor *x = given(t, KILN_I32, SHAPE(4), VALUES(2, 4, 3, 4))->tensor, *result;
   check_ok(t, kiln_topk(x, 3, -1, true, &result, NULL));
@@ -238,6 +248,7 @@ const Case ordering_cases[] = {
     {"sort/extremes in a long row", extremes, ALL_TYPES, PLAIN, &(const int64_t){5000}},
     {"sort/large", large_sort, TYPE(U8), LARGE},
     {"sort/large line", large_line, TYPE(U8), LARGE},
+    {"argsort/long line", long_line, TYPE(I32), LARGE},
     {"argsort/large", large_argsort, TYPE(I32), LARGE},
     {"topk/vocabulary", topk, ALL_TYPES, CROSSED, PROBLEM(1, 50, 2, 50257)},
     {"topk/columns", topk, ALL_TYPES, CROSSED, PROBLEM(0, 40, 900, 3)},
