@@ -11,6 +11,7 @@ static OpKernel moments = {.text = moments_text, .name = "moments", .is_untimed 
                 join_moments = {.text = moments_text, .name = "join_moments", .is_untimed = true};
 
 enum {
+  ELEMENTS_IN_WARP = 256, /* Of a piece. With more, the accumulators would leave room for too few warps. */
   FEWEST_TERMS_IN_PART = 256,        /* Then the parts are little beside the elements of a result. */
   MOST_TERMS_IN_LANE = 512,          /* Then their rounding errors do not show. */
   FEWEST_ELEMENTS_IN_PART = 1 << 14, /* Less work does not pay for the launch that joins the parts. */
@@ -67,7 +68,8 @@ MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x) {
                          {"BP", by_rows ? tile.kept : tile.along},
                          {"BQ", by_rows ? tile.along : tile.kept},
                          {"STEPS", tile.steps},
-                         {"FOLDS", by_rows && op->device->prefetches && tile.kept == 1}}};
+                         {"FOLDS", by_rows && op->device->prefetches && tile.kept == 1},
+                         {"gpu.warps", ceil_div(tile.rows * tile.kept * tile.along, ELEMENTS_IN_WARP)}}};
 }
 
 kiln_tensor *in_tile_order(kiln_tensor *x, const MomentTiling *tiling) {
@@ -87,13 +89,14 @@ Moments op_moments(OpCall *op, kiln_tensor *x, MomentsProblem problem) {
   find_sibling_pass(op, &pass);
   tiling.parts = pass.parts;
   if (tiling.parts == 1 && problem.group == 1) {
-    launch_pass(op, &pass,
-                &(OpLaunch){&moments, problem.accumulator,
-                            TENSORS(tiled, y.statistics, y.variances, kiln_scalar(problem.divisor),
-                                    kiln_scalar(problem.eps)),
-                            .inlined = 1 << 0,
-                            DEFINES(tile[0], tile[1], tile[2], tile[3], tile[4], tile[5], normalizes)},
-                2);
+    launch_pass(
+        op, &pass,
+        &(OpLaunch){
+            &moments, problem.accumulator,
+            TENSORS(tiled, y.statistics, y.variances, kiln_scalar(problem.divisor), kiln_scalar(problem.eps)),
+            .inlined = 1 << 0,
+            DEFINES(tile[0], tile[1], tile[2], tile[3], tile[4], tile[5], tile[6], normalizes)},
+        2);
     return y;
   }
 

@@ -9,7 +9,7 @@
 typedef struct MomentTiling {
   bool is_by_rows;  /* The tile's last axis is N rather than B. */
   int64_t parts;    /* This many programs share the tiles of one result. */
-  OpDefine tile[6]; /* These are BY_ROWS, BM, BP, BQ, STEPS and FOLDS. */
+  OpDefine tile[7]; /* These are BY_ROWS, BM, BP, BQ, STEPS, FOLDS and a GPU's warps. */
 } MomentTiling;
 
 MomentTiling moment_tiling(const OpCall *op, const kiln_tensor *x);
