@@ -13,6 +13,10 @@ static OpKernel packed_ranges = {.text = attention_limits_text, .name = "packed_
 /* A survey is one more launch and one more pass over the mask. That pays if there are tiles to skip, and each
  * element of the mask serves several scores. A float mask that differs by head is a bias, and hides little. */
 enum { SURVEYED_ROWS = 64, LEAST_SURVEYED_COLUMNS = 256, LEAST_SURVEYED_REUSE = 4 };
+enum { MOST_SURVEYED_COLUMNS = 1 << 30 }; /* A survey counts in 32 bits. */
+
+/* The kernels here have few programs, so they end sooner if each thread has few elements. */
+enum { SMALL_KERNEL_WARPS = 8 };
 
 /* Checks */
 
@@ -175,21 +179,24 @@ static void add_limits(OpCall *op, const Attention *a, Side rows, Side columns, 
     seen->ranges = unused_operand(a, KILN_SHAPE(rows.length, 2));
     return;
   }
-  seen->form |= FORM_PACKED;
+  /* Tiles differ in length, and one tile's heads do not. So programs that start together then end together. */
+  seen->form |= FORM_PACKED | (op->device->starts_in_order ? FORM_HEADS_ABREAST : 0);
   seen->ranges = op_empty(op, KILN_SHAPE(rows.length, 2), KILN_I64);
-  op_launch(op,
-            &(OpLaunch){&packed_ranges, a->type,
-                        .args = TENSORS(rows.offsets, columns.offsets, seen->ranges,
-                                        kiln_scalar_int(columns.length), kiln_scalar_int(before),
-                                        kiln_scalar_int(after), kiln_scalar_int(a->options.aligns_starts))});
+  op_launch(op, &(OpLaunch){&packed_ranges, a->type,
+                            TENSORS(rows.offsets, columns.offsets, seen->ranges,
+                                    kiln_scalar_int(columns.length), kiln_scalar_int(before),
+                                    kiln_scalar_int(after), kiln_scalar_int(a->options.aligns_starts)),
+                            .defines = DEFINES({"gpu.warps", SMALL_KERNEL_WARPS})});
 }
 
 static void add_survey(OpCall *op, const Attention *a, int64_t columns, Visibility *seen) {
   const int64_t *shape = seen->mask->layout.shape;
-  seen->survey = op_empty(op, KILN_SHAPE(shape[0], shape[1], ceil_div(shape[2], SURVEYED_ROWS), 4), KILN_I64);
+  seen->survey = op_empty(op, KILN_SHAPE(shape[0], shape[1], ceil_div(shape[2], SURVEYED_ROWS), 4), KILN_I32);
   op_launch(op, &(OpLaunch){&survey_mask, a->type,
                             TENSORS(seen->mask, seen->survey, kiln_scalar_int(columns / shape[3])),
-                            .inlined = 1 << 0, .defines = DEFINES({"FORM", seen->form & FORM_BOOL_MASK})});
+                            .inlined = 1 << 0,
+                            .defines = DEFINES({"FORM", seen->form & FORM_BOOL_MASK},
+                                               {"gpu.warps", SMALL_KERNEL_WARPS})});
   seen->form |= FORM_SURVEYED;
 }
 
@@ -197,7 +204,7 @@ static bool is_worth_surveying(const Attention *a, int64_t columns) {
   double scores = (double)a->batch * (double)a->heads * (double)a->queries * (double)a->keys;
   bool is_bias_by_head = a->mask && is_float(a->mask->type) && from_end(a->mask, -3) > 1;
   return a->mask && !is_bias_by_head && scores > 0 && columns >= LEAST_SURVEYED_COLUMNS &&
-         scores >= LEAST_SURVEYED_REUSE * (double)size_of(a->mask);
+         columns <= MOST_SURVEYED_COLUMNS && scores >= LEAST_SURVEYED_REUSE * (double)size_of(a->mask);
 }
 
 Visibility attention_visibility(OpCall *op, const Attention *a, bool is_transposed, bool by_tiles) {

@@ -17,6 +17,7 @@ typedef enum AttentionForm {
   FORM_CAP = 1 << 8,
   FORM_DROPOUT = 1 << 9,
   FORM_PAGED = 1 << 10,
+  FORM_HEADS_ABREAST = 1 << 11,
   FORM_MAY_HIDE = FORM_LOW | FORM_HIGH | FORM_PACKED | FORM_BOOL_MASK | FORM_BIAS,
 } AttentionForm;
 
