@@ -11,8 +11,8 @@ static ConvProblem problem_for(const Conv *conv, kiln_tensor *x, kiln_tensor *we
                        .outputs = conv->result.shape[1] / conv->groups};
 }
 
-/* Autotunes between the two algorithms only where either could win. The strides are in the key's name, because
- * sizes alone may not tell two convolutions apart. */
+/* Autotunes between the two algorithms only where either could win. The strides are in the key's name,
+ * because sizes alone may not tell two convolutions apart. */
 static kiln_tensor *choose(OpCall *op, const char *what, const ConvProblem *problem, Algorithm gemm,
                            Algorithm direct) {
   const Conv *conv = &problem->conv;

@@ -7,8 +7,8 @@
 /* With fewer channels than this, a matmul's tiles are mostly padding. */
 enum { FEW_CHANNELS = 16 };
 
-/* Tiles are whole numbers of a CPU micro-kernel's rows and columns, and no deeper than its caches like. On a GPU, a
- * dot's depth is one swizzled row of shared memory. */
+/* Tiles are whole numbers of a CPU micro-kernel's rows and columns, and no deeper than its caches like. On a
+ * GPU, a dot's depth is one swizzled row of shared memory. */
 enum { BLOCK_ROWS = 6, PANEL_WIDTH = 16, PACKED_DEPTH = 256, SWIZZLE_BYTES = 128, LEAST_DEPTH = 16 };
 
 /* conv_geometry.c */
@@ -88,8 +88,8 @@ kiln_tensor *pad_rows(OpCall *op, kiln_tensor *x, int64_t groups, RowPadding pad
 bool can_join_rows(const Conv *conv);
 kiln_tensor *join_rows(OpCall *op, kiln_tensor *x, int64_t channels, Conv *conv);
 
-/* A copy of x, as [N, C, D, H, stride, shifts, outputs]. Under the tap at an offset of shift * stride + phase,
- * a row of the result has the run [phase, shift]. */
+/* A copy of x, as [N, C, D, H, stride, shifts, outputs]. Under the tap at an offset of shift * stride +
+ * phase, a row of the result has the run [phase, shift]. */
 kiln_tensor *split_phases(OpCall *op, kiln_tensor *x, const Conv *conv);
 
 /* Algorithms. A convolution's result has x's order in memory. */
@@ -108,7 +108,8 @@ static inline bool is_depthwise_2d(const ConvProblem *problem) {
   return problem->inputs == 1 && problem->outputs == 1 && problem->conv.windows.rank <= 2;
 }
 
-/* Each takes a ConvProblem, as an Algorithm. conv_gemm.c needs every phase to have outputs. */
+/* conv_gemm.c and conv_direct.c. Each takes a ConvProblem whose result is not empty, as an Algorithm. The
+ * first needs every phase to have outputs. */
 kiln_tensor *convolve_by_gemm(OpCall *op, const void *context);
 kiln_tensor *convolve_directly(OpCall *op, const void *context);
 

@@ -51,8 +51,8 @@ static kiln_tensor *as_vectors(kiln_tensor *x, int64_t vectors) {
 static int64_t define_thread_tiles(const ConvProblem *problem, bool by_channel, DefineList *defines) {
   enum { THREADS = 128, VECTOR_ROWS = 4, SCALAR_ROWS = 8 };
   const Conv *conv = &problem->conv;
-  int64_t vector = vector_length(problem->x->type),
-          lanes = by_channel && conv->groups % vector == 0 ? vector : 1;
+  int64_t vector = vector_length(problem->x->type);
+  int64_t lanes = by_channel && conv->groups % vector == 0 ? vector : 1;
   int64_t phases = conv->transposed && conv->windows.rank == 2 ? conv->windows.axes[0].stride : 1;
   define(defines, "FLAT", true);
   define(defines, "RH",
@@ -82,7 +82,8 @@ static int64_t define_run_tiles(const OpCall *op, const ConvProblem *problem, bo
   return 1;
 }
 
-/* Whether an output's inputs are the same distances from it wherever it is, once an image's rows are merged. */
+/* Whether an output's inputs are the same distances from it wherever it is, once an image's rows are
+ * merged. */
 static bool can_merge_rows(const OpCall *op, const ConvProblem *problem) {
   enum { MAX_PITCH = 128 };
   const Conv *conv = &problem->conv;
@@ -130,7 +131,8 @@ static void by_unrolled_taps(OpCall *op, const ConvProblem *problem, kiln_tensor
                             .inlined = 1 << 2, defines_of(&defines)});
 }
 
-/* A vector along a row needs that to be long, and the pixels that it loads or stores to be near each other. Otherwise two transposes cost less. */
+/* A vector along a row needs that to be long, and the pixels that it loads or stores to be near each other.
+ * Otherwise two transposes cost less. */
 static bool gains_from_transposes(const OpCall *op, const ConvProblem *problem) {
   enum { MAX_STRIDE = 4, LONG_ROW = 6 };
   const Conv *conv = &problem->conv;

@@ -95,14 +95,14 @@ static kiln_tensor *as_matrices(kiln_tensor *y, const kiln_tensor *pixels, int64
   return is_planar ? kiln_permute_dims(runs, KILN_AXES(0, 1, 3, 4, 2)) : kiln_transpose(runs, 2, 3);
 }
 
-/* Where a dot skips what is out of bounds, its speed hardly depends on the tile, so none is worth timing. */
+/* A GPU's tile is left to the tuner. Where a dot packs its operands, the speed hardly depends on the tile, so
+ * none is worth timing. A turned dot's columns are pixels. */
 static void define_gemm_tiles(const OpCall *op, const ImplicitGemm *gemm, int64_t run, DefineList *defines) {
   enum { LONG_ROW = 256, MANY_TILES = 4 };
   int64_t outputs = gemm->weight->layout.shape[1], depth = gemm->weight->layout.shape[3];
   if (op->device->pays_for_idle_lanes) {
-    define(
-        defines, "BC",
-        max64(min64(INT64_C(1) << ceil_log2(depth), SWIZZLE_BYTES / bytes_of(gemm->x->type)), LEAST_DEPTH));
+    int64_t swizzled = SWIZZLE_BYTES / bytes_of(gemm->weight->type);
+    define(defines, "BC", max64(min64(INT64_C(1) << ceil_log2(depth), swizzled), LEAST_DEPTH));
     return;
   }
   define(defines, "BC",
@@ -155,8 +155,8 @@ static bool suits_planar_tiles(const OpCall *op, const ConvProblem *problem) {
   return !op->device->pays_for_idle_lanes || pixels % vector_length(problem->x->type) == 0;
 }
 
-/* A pointwise convolution is a plain matmul, if the pixels of an image or of the batch have one stride. It reads
- * x in either order. Returns false if they have not. */
+/* A pointwise convolution is a plain matmul, if the pixels of an image or of the batch have one stride. It
+ * reads x in either order. Returns false if they have not. */
 static bool view_as_matmul(const ConvProblem *problem, bool is_planar, ImplicitGemm *gemm) {
   int64_t groups = problem->conv.groups, batch = problem->x->layout.shape[0];
   int64_t images = is_planar ? batch : 1, pixels = image_size(&problem->x->layout) * (is_planar ? 1 : batch);
@@ -184,24 +184,33 @@ static bool gains_from_joining(const OpCall *op, const ConvProblem *problem) {
                                             problem->outputs >= problem->inputs);
 }
 
-/* On a GPU, each tile is then a window of one row, whose pixels all start on vectors, as TMA wants. */
+/* On a GPU, zeros pad the channels so that each run starts on a vector. Threads that gather runs also need
+ * them to end on one. TMA does not, which can halve a long run, but it takes windows of one row. */
 static void join(OpCall *op, const ConvProblem *problem, ImplicitGemm *gemm) {
+  enum { SHORT_RUN = 4, LONG_ROW = 32 };
   int64_t channels = problem->inputs, vector = vector_length(problem->x->type);
   if (op->device->pays_for_idle_lanes) {
-    channels = round_up(channels, vector / pow2_divisor(row_window(&problem->conv).stride | vector));
-    gemm->span = SPAN_ROW;
+    const Strided *result = &problem->conv.result;
+    WindowAxis across = row_window(&problem->conv);
+    int64_t fewest = round_up(channels, vector / pow2_divisor(across.stride | vector));
+    channels = round_up(channels, vector);
+    if (op->device->has_tma && fewest < channels && across.taps > SHORT_RUN &&
+        result->shape[result->rank - 1] >= LONG_ROW) {
+      channels = fewest;
+      gemm->span = SPAN_ROW;
+    }
   }
   gemm->weight = weight_by_row(op, problem, channels);
   gemm->x = join_rows(op, problem->x, channels, &gemm->conv);
 }
 
-/* TMA loads a box of pixels much faster than threads gather them, and supplies the padding. Takes the widest box that
- * leaves about the fewest pixels idle, unless those are too many. */
+/* TMA loads a box of pixels much faster than threads gather them, and supplies the padding. Takes the widest
+ * box that leaves about the fewest pixels idle, unless those are too many. */
 static void try_boxes(const OpCall *op, ImplicitGemm *gemm, bool is_planar) {
   enum { PIXELS = 128, PLANAR_WIDTH = 8 };
   const Conv *conv = &gemm->conv;
   int64_t sizes[2] = {1, 1}, batch = conv->result.shape[0];
-  if (!op->device->has_tma || conv->windows.rank > 2 || gemm->span == SPAN_ROW ||
+  if (!op->device->has_tma || conv->windows.rank > 2 ||
       gemm->x->layout.shape[5] % vector_length(gemm->x->type))
     return;
   for (int i = 0; i < conv->windows.rank; i++) {
@@ -244,8 +253,8 @@ static void use_blocks(OpCall *op, const ConvProblem *problem, ImplicitGemm *gem
 
 static kiln_tensor *by_implicit_gemm(OpCall *op, const ConvProblem *problem) {
   const Conv *conv = &problem->conv;
-  bool wants_planar = !is_channels_last(problem->x),
-       is_planar = wants_planar && suits_planar_tiles(op, problem);
+  bool wants_planar = !is_channels_last(problem->x);
+  bool is_planar = wants_planar && suits_planar_tiles(op, problem);
   /* A warp's scattered stores still coalesce, but a vector's go one by one. */
   bool scatters_planes = wants_planar && !is_planar && op->device->pays_for_idle_lanes;
   ImplicitGemm gemm = {*conv, .span = is_planar ? SPAN_IMAGE : SPAN_BATCH,
@@ -259,11 +268,11 @@ static kiln_tensor *by_implicit_gemm(OpCall *op, const ConvProblem *problem) {
     use_blocks(op, problem, &gemm);
   } else {
     gemm.weight = weight_by_tap(op, problem);
-    if (is_planar != wants_planar || !view_as_matmul(problem, is_planar, &gemm))
+    if (is_planar != wants_planar || !view_as_matmul(problem, is_planar, &gemm)) {
       gemm.x = as_groups(to_channels_last(op, problem->x), conv->groups);
+      try_boxes(op, &gemm, wants_planar);
+    }
   }
-  if (op_ok(op))
-    try_boxes(op, &gemm, wants_planar);
   kiln_tensor *y = op_empty_spatial(op, &conv->result, problem->x->type, !is_planar && !scatters_planes);
   multiply(op, &gemm, problem->bias, y);
   return wants_planar ? to_planar(op, y) : y;
@@ -283,8 +292,8 @@ static bool suits_im2col(const OpCall *op, const ConvProblem *problem) {
 static kiln_tensor *by_im2col(OpCall *op, const ConvProblem *problem) {
   const Conv *conv = &problem->conv;
   bool is_planar = !is_channels_last(problem->x);
-  kiln_tensor *weight = op_memoized(op, problem->weight, as_terms, NULL, 0),
-              *pixels = result_pixels(op, conv);
+  kiln_tensor *weight = op_memoized(op, problem->weight, as_terms, NULL, 0);
+  kiln_tensor *pixels = result_pixels(op, conv);
   kiln_tensor *y = op_empty_spatial(op, &conv->result, problem->x->type, !is_planar);
   DefineList defines = window_defines(&conv->windows);
   define(&defines, "PLANAR", is_planar);
@@ -298,7 +307,8 @@ static kiln_tensor *by_im2col(OpCall *op, const ConvProblem *problem) {
   return y;
 }
 
-/* A single tap with a stride reads a slice of x, which is all that then needs copying, and which TMA can load. */
+/* A single tap with a stride reads a slice of x, which is all that then needs copying, and which TMA can
+ * load. */
 static ConvProblem without_skipped_pixels(const ConvProblem *problem) {
   ConvProblem sliced = *problem;
   for (int i = 0; !problem->conv.transposed && i < problem->conv.windows.rank; i++) {

@@ -43,7 +43,8 @@ static int64_t tile_side(const OpCall *op, int64_t size, int64_t usual) {
   return size <= SHORT ? round_up(size, op->device->lanes) : round_up(usual, op->device->lanes);
 }
 
-/* Both are [N, D, H, W, G, C]. The kernel's matrices are pixels by channels, or the transpose if `is_planar`. */
+/* Both are [N, D, H, W, G, C]. The kernel's matrices are pixels by channels, or the transpose if
+ * `is_planar`. */
 static void copy_groups(OpCall *op, kiln_tensor *from, kiln_tensor *to, int64_t padding, bool is_planar) {
   enum { SIDE = 64 };
   if (!op_ok(op))
@@ -65,8 +66,8 @@ static void copy_groups(OpCall *op, kiln_tensor *from, kiln_tensor *to, int64_t 
                          : kiln_permute_dims(lines, KILN_AXES(0, 1, 3, 2, 4));
   }
   const int64_t *matrix = &sides[1]->layout.shape[3];
-  int64_t columns = tile_side(op, matrix[1], SIDE),
-          rows = tile_side(op, matrix[0], max64(SIDE * SIDE / columns, SIDE));
+  int64_t columns = tile_side(op, matrix[1], SIDE);
+  int64_t rows = tile_side(op, matrix[0], max64(SIDE * SIDE / columns, SIDE));
   op_launch(op, &(OpLaunch){&conv_copy, to->type, TENSORS(sides[0], sides[1]), .inlined = 1 << 0,
                             DEFINES({"PADDING", padding}, {"BR", rows}, {"BC", columns})});
 }

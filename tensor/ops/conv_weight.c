@@ -15,10 +15,11 @@ static OpKernel conv_weight_depthwise = {
 
 /* A small weight has few tiles, and parts of the sum over the pixels then make up the programs that fill a
  * device. They also keep a long sum from stalling. */
-static int64_t chunk_count(const ConvProblem *problem, int64_t programs, int64_t tiles, int64_t least_pixels) {
+static int64_t chunk_count(const ConvProblem *problem, int64_t programs, int64_t tiles,
+                           int64_t least_pixels) {
   enum { MAX_CHUNK = 1 << 20 };
-  int64_t pixels = pixel_count(&problem->conv),
-          wanted = min64(programs / max64(tiles, 1), pixels / least_pixels);
+  int64_t pixels = pixel_count(&problem->conv);
+  int64_t wanted = min64(programs / max64(tiles, 1), pixels / least_pixels);
   return max64(max64(wanted, ceil_div(pixels, MAX_CHUNK)), 1);
 }
 
@@ -57,6 +58,7 @@ static WeightTile weight_tile(const OpCall *op, const ConvProblem *problem, int6
                       even_tile(inputs, widest, inputs > 2 * PANEL_WIDTH ? WARPGROUP : PANEL_WIDTH)};
 }
 
+/* For a gradient of that many matrices, each with `inputs` columns. Returns the number of chunks. */
 static int64_t define_weight_tile(const OpCall *op, const ConvProblem *problem, int64_t inputs,
                                   int64_t matrices, DefineList *defines) {
   enum { MIN_CHUNK = 768 };
@@ -71,7 +73,7 @@ static int64_t define_weight_tile(const OpCall *op, const ConvProblem *problem, 
 /* A dot that packs its operands reads the left one in place, if that lies along the pixels. */
 static kiln_tensor *by_pixels(OpCall *op, const ConvProblem *problem) {
   Conv conv = problem->conv;
-  kiln_tensor *x = problem->inputs && problem->inputs < FEW_CHANNELS && can_join_rows(&conv)
+  kiln_tensor *x = problem->inputs < FEW_CHANNELS && can_join_rows(&conv)
                        ? join_rows(op, problem->x, problem->inputs, &conv)
                        : as_groups(to_channels_last(op, problem->x), conv.groups);
   bool packs = !op->device->pays_for_idle_lanes;
@@ -155,9 +157,11 @@ static kiln_tensor *as_pixels(OpCall *op, kiln_tensor *x) {
 }
 
 static int64_t direct_chunk_count(const OpCall *op, const ConvProblem *problem, int64_t tiles) {
-  enum { MIN_CHUNK = 192, BLOCKS_PER_CORE = 3 };
+  enum { MIN_CHUNK = 192 };
   const DeviceTraits *device = op->device;
-  return chunk_count(problem, max64(device->balanced_programs, BLOCKS_PER_CORE * (int64_t)device->cores), tiles, MIN_CHUNK);
+  return chunk_count(problem,
+                     max64(device->balanced_programs, (int64_t)device->programs_per_core * device->cores),
+                     tiles, MIN_CHUNK);
 }
 
 static kiln_tensor *by_loops(OpCall *op, const ConvProblem *problem) {
@@ -177,8 +181,8 @@ static kiln_tensor *by_unrolled_taps(OpCall *op, const ConvProblem *problem) {
   enum { BLOCK_TAPS = 3, ROWS = 4, RUN = 256, RUN_PIXELS = 2, THREADS = 128, WARP_RUN = 32 };
   const Conv *conv = &problem->conv;
   bool has_runs = op->device->prefetches;
-  int64_t channels = conv->groups, columns = row_window(conv).taps,
-          rows = tap_count(&conv->windows) / columns;
+  int64_t channels = conv->groups, columns = row_window(conv).taps;
+  int64_t rows = tap_count(&conv->windows) / columns;
   int64_t lanes = has_runs                    ? even_tile(channels, RUN, op->device->lanes)
                   : channels % (2 * WARP_RUN) ? WARP_RUN
                                               : 2 * WARP_RUN;

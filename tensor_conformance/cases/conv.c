@@ -91,8 +91,9 @@ static kiln_tensor *in_order(kiln_tensor *x, bool is_channels_last) {
   return kiln_permute_dims(kiln_contiguous(kiln_permute_dims(x, to_end, last + 1)), from_end, last + 1);
 }
 
-/* Each order of the operands has kernels of its own. Those read runs of memory that go past a window or a row,
- * so the input has an infinity at the end of a row, which must reach only the results that it is a term of. */
+/* Each order of the operands has kernels of its own. Those read runs of memory that go past a window or a
+ * row, so the input has an infinity at the end of a row, which must reach only the results that it is a term
+ * of. */
 static void ordered(Trial *t) {
   const ConvCase *problem = t->data;
   ConvOperands c = make_conv(t);
@@ -334,7 +335,7 @@ const Case conv_cases[] = {
                                        .options = {.stride = {2, 2}}, .is_channels_last = true)},
     {"conv/few_pixels",
      ORDERED({4, {1, 70, 2, 3}}, {4, {128, 70, 2, 1}}, {4, {1, 128, 3, 3}}, .options = {.padding = {1, 0}})},
-    {"conv/few_inputs_planar", ORDERED({4, {1, 3, 11, 47}}, {4, {17, 3, 3, 5}}, {4, {1, 17, 6, 24}},
+    {"conv/few_inputs_planar", ORDERED({4, {1, 3, 7, 63}}, {4, {17, 3, 3, 5}}, {4, {1, 17, 4, 32}},
                                        .options = {.stride = {2, 2}, .padding = {1, 2}})},
     {"conv/few_inputs_channels_last",
      ORDERED({4, {12, 3, 3, 35}}, {4, {16, 3, 2, 3}}, {4, {12, 16, 2, 18}},

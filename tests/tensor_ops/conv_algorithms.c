@@ -1,5 +1,5 @@
-/* What kiln_conv promises of each of its forms: the result has the input's order, an epilogue takes no launch of
- * its own, and neither does the weight once it has been seen. */
+/* What kiln_conv promises of each of its forms: the result has the input's order, an epilogue takes no launch
+ * of its own, and neither does the weight once it has been seen. */
 #include "tests/support/test.h"
 
 #include <kiln/tensor.h>

@@ -36,8 +36,8 @@ typedef struct kiln_conv_options {
 kiln_tensor *kiln_conv(kiln_tensor *x, kiln_tensor *weight, kiln_tensor *bias,
                        const kiln_conv_options *options);
 
-/* Each reads only the shape of the tensor whose gradient it gives. The input's gradient has the order of `grad`
- * in memory, and the weight's that of `weight`. */
+/* Each reads only the shape of the tensor whose gradient it gives. In memory, the input's gradient has the
+ * order of `grad`, and the weight's that of `weight`. */
 kiln_tensor *kiln_conv_backward_input(kiln_tensor *grad, kiln_tensor *x, kiln_tensor *weight,
                                       const kiln_conv_options *options);
 kiln_tensor *kiln_conv_backward_weight(kiln_tensor *grad, kiln_tensor *x, kiln_tensor *weight,
