@@ -114,4 +114,4 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     positions = ops.nonzero(x)
     if not x.ndim:
         raise ArgumentError("nonzero: a tensor of shape () has no axis to give positions on")
-    return tuple(positions.T)
+    return (ops.squeeze(positions, 1),) if x.ndim == 1 else tuple(positions.T)

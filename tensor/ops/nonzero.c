@@ -52,5 +52,7 @@ kiln_tensor *kiln_nonzero(kiln_tensor *x) {
   for (int axis = 0; axis < x->layout.rank; axis++)
     if (!check_positions_fit(&op, x->layout.shape[axis]))
       return op_end(&op, NULL);
-  return op_end(&op, nonzero_coordinates(&op, x, op.int_type));
+  kiln_tensor *coordinates = nonzero_coordinates(&op, x, op.int_type);
+  op_evaluate_now(&op, coordinates); /* The device has been idle since the count was read. */
+  return op_end(&op, coordinates);
 }

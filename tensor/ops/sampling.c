@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 extern const char sampling_text[];
-static OpKernel is_bad_probability = {.text = sampling_text, .name = "is_bad_probability"};
+static OpKernel tally = {.text = sampling_text, .name = "tally"};
 static OpKernel gumbel_score = {.text = sampling_text, .name = "gumbel_score"};
 static OpKernel integer_weight = {.text = sampling_text, .name = "integer_weight"};
 static OpKernel point_below = {.text = sampling_text, .name = "point_below"};
@@ -34,14 +34,14 @@ static kiln_tensor *draw_with_replacement(OpCall *op, kiln_tensor *p, int64_t co
 
 /* Gives 0, unless the probabilities are bad or a row has fewer than `least` that are positive. */
 static kiln_tensor *check_probabilities(OpCall *op, kiln_tensor *p, int64_t least) {
-  kiln_tensor *is_bad = op_pointwise(op, &is_bad_probability, KILN_BOOL, TENSORS(p));
-  kiln_tensor *valid =
-      zero_unless(op, kiln_any(is_bad, KILN_ALL_AXES, false), "a probability is negative, infinite or NaN");
-  kiln_tensor *possible = kiln_sum(op_cast(op, p, KILN_BOOL), KILN_AXES(-1), false);
-  kiln_tensor *is_short = kiln_less(kiln_add(possible, valid), kiln_scalar_int(least));
-  return kiln_add(valid, zero_unless(op, kiln_any(is_short, KILN_ALL_AXES, false),
-                                     least > 1 ? "a row has fewer probabilities above 0 than there are draws"
-                                               : "a row's probabilities are all 0"));
+  if (size_of(p) == 0)
+    return kiln_scalar_int(0);
+  kiln_tensor *possible = kiln_sum(op_pointwise(op, &tally, KILN_F64, TENSORS(p)), KILN_AXES(-1), false);
+  kiln_tensor *fewest = kiln_min(possible, KILN_ALL_AXES, false);
+  return kiln_add(zero_unless(op, kiln_isinf(fewest), "a probability is negative, infinite or NaN"),
+                  zero_unless(op, kiln_less(kiln_abs(fewest), kiln_scalar_int(least)),
+                              least > 1 ? "a row has fewer probabilities above 0 than there are draws"
+                                        : "a row's probabilities are all 0"));
 }
 
 kiln_tensor *kiln_multinomial(kiln_tensor *probabilities, int64_t count, bool replacement) {

@@ -8,6 +8,8 @@ extern const char scatter_text[];
 static OpKernel put_slices = {.text = scatter_text, .name = "put_slices", .is_untimed = true};
 static OpKernel scatter_elements = {.text = scatter_text, .name = "scatter_elements", .is_untimed = true};
 static OpKernel combine_runs = {.text = scatter_text, .name = "combine_runs", .is_untimed = true};
+static OpKernel combine_runs_in_lanes = {
+    .text = scatter_text, .name = "combine_runs_in_lanes", .is_untimed = true};
 static OpKernel flat_position = {.text = scatter_text, .name = "flat_position"};
 static OpKernel bounded_position = {.text = scatter_text, .name = "bounded_position"};
 static OpKernel float_mean = {.text = scatter_text, .name = "float_mean"};
@@ -32,7 +34,8 @@ typedef struct Scatter {
 
 /* Algorithms */
 
-/* Combines whole slices, in the order of their indices' places in the list. */
+/* Combines whole slices, in the order of their indices' places in the list. Slices of one element must lie
+ * in one row. */
 static kiln_tensor *combine_in_order(OpCall *op, kiln_tensor *x, const Scatter *scatter, Combiner combiner) {
   int64_t size = scatter->whole.size, count = size_of(scatter->indices);
   kiln_type narrowest = size <= UINT8_MAX ? KILN_U8 : size <= UINT16_MAX ? KILN_U16 : position_type(size + 1);
@@ -42,12 +45,13 @@ static kiln_tensor *combine_in_order(OpCall *op, kiln_tensor *x, const Scatter *
   Sorted sorted =
       sort_along(op, positions, 0, (SortRequest){count, true, .order_type = position_type(count)});
   kiln_tensor *y = op_copy(op, x);
+  bool are_elements = scatter->whole.inner == 1, takes_lanes = are_elements && !op->device->has_fast_scalars;
+  OpDefine tile =
+      takes_lanes ? (OpDefine){"B", op->device->lanes} : (OpDefine){"BI", are_elements ? 1 : SLICE_TILE};
   op_launch(op,
-            &(OpLaunch){&combine_runs, x->type,
+            &(OpLaunch){takes_lanes ? &combine_runs_in_lanes : &combine_runs, x->type,
                         TENSORS(scatter->values, sorted.values, sorted.order, view_along(y, scatter->whole)),
-                        .inlined = 1 << 0,
-                        .defines = DEFINES({"BI", scatter->whole.inner > 1 ? SLICE_TILE : 1},
-                                           {"COMBINER", combiner})});
+                        .inlined = 1 << 0, .defines = DEFINES(tile, {"COMBINER", combiner})});
   return y;
 }
 
