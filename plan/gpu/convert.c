@@ -9,8 +9,7 @@ enum {
   ROUND_BYTES = 32 << 10, /* Larger tiles pass through the scratch in several rounds. */
 };
 
-/* Whether each lane bit that differs can trade places with a register, and they are few. */
-static bool differs_by_swaps(ThreadGroup group, const Layout *from, const Layout *to) {
+bool differs_by_swaps(ThreadGroup group, const Layout *from, const Layout *to) {
   int swaps = 0;
   for (int i = 0; i < group.thread_bits; i++) {
     if (from->threads[i] == to->threads[i])

@@ -22,6 +22,22 @@ static const Op *parameter_carrying(const Op *loop, const Op *value) {
   return NULL;
 }
 
+/* Whether the iteration's arithmetic leaves A in the registers that the wgmma reads. Words from memory or from
+ * elsewhere may have to be copied there, and the assembler reuses such a copy while a wgmma still reads it. */
+static bool computes_a_in_place(const RolePlanner *r, const DotPlan *dot) {
+  const Op *a = arg(dot->op, 0);
+  const ValueLayouts *layouts = layouts_of(r, a);
+  if (a->block != dot->op->block || !is_elementwise(a->code) || layouts->is_cheap)
+    return false;
+  Layout needed = operand_layout(r->kernel, dot, 0, a->type.shape[1]);
+  for (int i = 0; i < layouts->materialized.count; i++) {
+    const Materialization *found = &layouts->materialized.items[i];
+    if (found->is_computed && differs_by_swaps(r->role->group, &found->layout, &needed))
+      return true;
+  }
+  return false;
+}
+
 /* Why a wgmma must finish in its own iteration, or NULL. */
 static const char *running_obstacle(const RolePlanner *r, const DotPlan *dot) {
   const Op *loop = r->overlap->loop, *carried = parameter_carrying(loop, dot->op);
@@ -36,6 +52,8 @@ static const char *running_obstacle(const RolePlanner *r, const DotPlan *dot) {
     const OperandBuffer *buffer = dot->operands[side].buffer;
     if (!buffer && dot->op == r->overlap->first)
       return "the next iteration would overwrite the registers of its A";
+    if (!buffer && !computes_a_in_place(r, dot))
+      return "its A is not computed in the registers that it reads";
     if (buffer && buffer->source->block == loop_body(loop) && !is_pipelined(buffer))
       return "an operand is not pipelined";
   }

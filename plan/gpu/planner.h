@@ -324,6 +324,8 @@ void write_scratch(RolePlanner *r, const GpuTile *tile, const ScratchExchange *e
 
 /* convert.c */
 
+/* Whether each lane bit that differs can trade places with a register, and they are few. */
+bool differs_by_swaps(ThreadGroup group, const Layout *from, const Layout *to);
 const GpuTile *convert_layout(RolePlanner *r, const GpuTile *tile, const Layout *layout);
 
 /* Gives every copy of an element the value of the first thread that holds it. */

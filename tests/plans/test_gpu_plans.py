@@ -160,6 +160,12 @@ def test_a_result_that_the_loop_reads_is_waited_for(matmul):
     assert plan.has_remark("does not run on into the next iteration: its result is used", at=DOT)
 
 
+def test_a_wgmma_whose_a_comes_through_shared_memory_ends_in_its_iteration(attention):
+    plan = attention(BQ=64, gpu_warps=8)
+    assert "but the last" not in plan
+    assert plan.has_remark("its A is not computed in the registers that it reads", at="acc = dot(")
+
+
 def test_a_kernel_that_must_run_once_has_no_clusters(matmul):
     plan = matmul((STORE, f"{STORE}\n  c[0, 0] = 1"), gpu_cluster=2)
     assert "clusters of 2" not in plan
