@@ -18,6 +18,8 @@ enum {
   MOST_PARTS = 64,          /* This is attention_join's BP. */
   SHORT_PART = 128,         /* A part of the keys has at least this many, */
   LONG_PART = 1024,         /* or this many if every core has work without it. */
+  RAGGED_PART = 4096,       /* Longer parts of a paged cache are split further, */
+  RAGGED_WAVES = 8,         /* into up to this many waves of programs. */
   MASK_INLINED = 1 << 3,
 };
 
@@ -34,7 +36,7 @@ typedef struct Results {
 } Results;
 
 static bool fits_tiles(const OpCall *op, const Attention *a) {
-  return head_bytes(a) <= op->device->tile_bytes / LEAST_TILED_HEADS;
+  return fits_heads(op, a, LEAST_TILED_HEADS);
 }
 
 static void attend_by_tiles(OpCall *op, const Attention *a, Results results) {
@@ -45,49 +47,66 @@ static void attend_by_tiles(OpCall *op, const Attention *a, Results results) {
                                 results.lse, seen.low, seen.high, kiln_scalar(a->options.scale),
                                 kiln_scalar(a->options.soft_cap), kiln_scalar(a->options.dropout)),
                         .inlined = MASK_INLINED,
-                        .defines =
-                            DEFINES({"FORM", seen.form}, {"WIDE_HEADS", head_bytes(a) > NARROW_HEAD_BYTES})});
+                        .defines = DEFINES({"FORM", seen.form}, {"WIDE_HEADS", has_wide_heads(op, a)})});
 }
 
 /* Decoding */
 
-/* When the last wave of programs ends, in units of a program that takes all the keys. */
-static double duration(const DeviceTraits *device, int64_t programs, double parts) {
-  double wave = fmax(device->cores * device->programs_per_core, device->balanced_programs);
-  return ceil((double)programs * parts / wave) * (1 / parts + part_overhead);
+typedef struct Decoding {
+  int64_t rows, step; /* These are the sides of a tile of scores. */
+  int64_t parts;
+  bool splits; /* The parts are joined by a second kernel, even if there is only one. */
+} Decoding;
+
+static double count_waves(const DeviceTraits *device, double programs) {
+  return programs / fmax(device->cores * device->programs_per_core, device->balanced_programs);
 }
 
-static int64_t count_parts(const DeviceTraits *device, int64_t programs, int64_t most) {
+/* When the last wave of programs ends, in units of a program that takes all the keys. */
+static double duration(const DeviceTraits *device, double programs, double parts) {
+  return ceil(count_waves(device, programs * parts)) * (1 / parts + part_overhead);
+}
+
+static int64_t count_parts(const DeviceTraits *device, const Attention *a, double programs,
+                           int64_t least_keys) {
+  int64_t keys = a->options.window_before ? min64(a->keys, a->options.window_before) : a->keys;
   int best = 1;
-  for (int parts = 2; parts <= min64(most, MOST_PARTS); parts++)
-    if (duration(device, programs, parts) < duration(device, programs, best))
+  for (int parts = 2; parts <= min64(keys / least_keys, MOST_PARTS); parts++) {
+    /* The sequences of a paged cache differ in length, and a long one must not be left to a few programs. */
+    bool evens_out = a->is_paged && a->batch > 1 && keys / parts >= RAGGED_PART &&
+                     count_waves(device, programs * parts) <= RAGGED_WAVES;
+    if (evens_out || duration(device, programs, parts) < duration(device, programs, best))
       best = parts;
+  }
   return best;
 }
 
-/* One row needs no dot. But a device that hides the latency of memory by pipelining does so only for dots. */
-static int64_t decoded_rows(const DeviceTraits *device, int64_t sharing_rows, int64_t bytes) {
-  int64_t rows = max64(INT64_C(1) << ceil_log2(sharing_rows), device->prefetches ? 1 : 2);
-  return min64(rows, bytes > NARROW_HEAD_BYTES ? 16 : 64);
+static Decoding plan_decoding(const OpCall *op, const Attention *a) {
+  int64_t groups = from_end(a->k, -3), sharing_rows = a->heads / groups * a->queries;
+  Decoding plan = {.rows = 1, .step = 128};
+
+  /* One row needs no dot. But a device without a prefetcher loads ahead only for dots. */
+  if (fits_tiles(op, a))
+    plan.rows = min64(max64(INT64_C(1) << ceil_log2(sharing_rows), op->device->prefetches ? 1 : 2),
+                      has_wide_heads(op, a) ? 16 : 64);
+  while (plan.step * head_bytes(a) > DECODED_BYTES && plan.step > (plan.rows > 1 ? 16 : 1))
+    plan.step /= 2;
+
+  /* Few programs always take the kernels of a split, so that a growing cache needs no new ones. */
+  double programs = (double)(a->batch * groups * ceil_div(sharing_rows, plan.rows));
+  bool are_few = programs < 2 * op->device->cores;
+  plan.parts = count_parts(op->device, a, programs, are_few ? SHORT_PART : LONG_PART);
+  plan.splits = are_few || plan.parts > 1;
+  return plan;
 }
 
 static void attend_in_decoding(OpCall *op, const Attention *a, const Pages *pages, Results results) {
-  int64_t groups = from_end(a->k, -3), sharing_rows = a->heads / groups * a->queries, bytes = head_bytes(a);
-  int64_t rows = fits_tiles(op, a) ? decoded_rows(op->device, sharing_rows, bytes) : 1;
-  int64_t step = INT64_C(1) << ceil_log2(min64(max64(DECODED_BYTES / bytes, rows > 1 ? 16 : 1), 128));
-
-  /* Few programs always take the kernels of a split, so that a growing cache needs no new ones. */
-  int64_t programs = a->batch * groups * ceil_div(sharing_rows, rows);
-  bool are_few = programs < 2 * (int64_t)op->device->cores;
-  int64_t read = a->options.window_before ? min64(a->keys, a->options.window_before) : a->keys;
-  int64_t parts = count_parts(op->device, programs, read / (are_few ? SHORT_PART : LONG_PART));
-  bool splits = are_few || parts > 1;
-
+  Decoding plan = plan_decoding(op, a);
   kiln_type wide = accumulator_type(a->type);
   kiln_tensor *o, *stats;
-  if (splits) {
-    o = op_empty(op, KILN_SHAPE(a->batch, a->heads, a->queries, parts, from_end(a->v, -1)), wide);
-    stats = op_empty(op, KILN_SHAPE(a->batch, a->heads, a->queries, parts, 2), wide);
+  if (plan.splits) {
+    o = op_empty(op, KILN_SHAPE(a->batch, a->heads, a->queries, plan.parts, from_end(a->v, -1)), wide);
+    stats = op_empty(op, KILN_SHAPE(a->batch, a->heads, a->queries, plan.parts, 2), wide);
   } else {
     o = kiln_expand_dims(results.o, 3);
     stats = kiln_reshape(results.lse, KILN_SHAPE(a->batch, a->heads, from_end(results.lse, -1), 1, 1));
@@ -99,12 +118,12 @@ static void attend_in_decoding(OpCall *op, const Attention *a, const Pages *page
                                 pages->lengths, o, stats, seen.low, seen.high, kiln_scalar(a->options.scale),
                                 kiln_scalar(a->options.soft_cap), kiln_scalar(a->options.dropout)),
                         .inlined = MASK_INLINED,
-                        .defines = DEFINES({"FORM", seen.form}, {"ROWS", rows}, {"BS", step},
-                                           {"PAGE", a->is_paged ? from_end(a->k, -2) : 0}, {"SPLITS", splits},
-                                           {"CHECKS", pages->check.op != NULL},
+                        .defines = DEFINES({"FORM", seen.form}, {"ROWS", plan.rows}, {"BS", plan.step},
+                                           {"PAGE", a->is_paged ? from_end(a->k, -2) : 0},
+                                           {"SPLITS", plan.splits}, {"CHECKS", pages->check.op != NULL},
                                            {"gpu.blocks", op->device->programs_per_core}),
                         .check = &pages->check});
-  if (splits)
+  if (plan.splits)
     op_launch(op, &(OpLaunch){&join, a->type, TENSORS(o, stats, results.o, results.lse),
                               .defines = DEFINES({"FORM", seen.form & FORM_BIAS})});
 }

@@ -93,7 +93,7 @@ static kiln_tensor *summed_like(OpCall *op, const Attention *a, kiln_tensor *gra
 }
 
 static bool fits_tiles(const OpCall *op, const Attention *a) {
-  return head_bytes(a) <= op->device->tile_bytes / LEAST_TILED_HEADS;
+  return fits_heads(op, a, LEAST_TILED_HEADS);
 }
 
 static bool may_redo(const OpCall *op, const Attention *a, const Visibility *seen) {
@@ -114,9 +114,9 @@ static kiln_tensor *checksums_for(OpCall *op, const Attention *a, const Visibili
 static void launch_both(OpCall *op, const Attention *a, const Visibility *seen, OpKernel *const kernels[2],
                         Tensors args) {
   if (fits_tiles(op, a))
-    op_launch(op, &(OpLaunch){kernels[0], a->type, args, .inlined = MASK_INLINED,
-                              .defines = DEFINES({"FORM", seen->form},
-                                                 {"WIDE_HEADS", head_bytes(a) > NARROW_HEAD_BYTES})});
+    op_launch(op,
+              &(OpLaunch){kernels[0], a->type, args, .inlined = MASK_INLINED,
+                          .defines = DEFINES({"FORM", seen->form}, {"WIDE_HEADS", has_wide_heads(op, a)})});
   if (may_redo(op, a, seen))
     op_launch(op, &(OpLaunch){kernels[1], a->type, args, .inlined = MASK_INLINED,
                               .defines = DEFINES({"FORM", seen->form},

@@ -21,9 +21,6 @@ typedef enum AttentionForm {
   FORM_MAY_HIDE = FORM_LOW | FORM_HIGH | FORM_PACKED | FORM_BOOL_MASK | FORM_BIAS,
 } AttentionForm;
 
-/* Large tiles fit on a GPU if a key and a value take no more than this. */
-enum { NARROW_HEAD_BYTES = 512 };
-
 typedef struct Attention {
   kiln_attention_options options; /* Its scale is never 0, and its window takes in `causal`. */
   Strided scores;                 /* This has the shape that the caller sees, [..., H, L, S]. */
@@ -61,6 +58,16 @@ kiln_tensor *with_one_batch_axis(const Attention *a, kiln_tensor *x);
 
 /* The bytes of a key and a value in a GPU's tiles. */
 int64_t head_bytes(const Attention *a);
+
+/* Whether that many keys and values fit on chip. */
+static inline bool fits_heads(const OpCall *op, const Attention *a, int count) {
+  return head_bytes(a) <= op->device->tile_bytes / count;
+}
+
+/* Whether the larger tiles may not fit. */
+static inline bool has_wide_heads(const OpCall *op, const Attention *a) {
+  return !fits_heads(op, a, 300);
+}
 
 kiln_tensor *unused_operand(const Attention *a, const int64_t *shape, int rank);
 
