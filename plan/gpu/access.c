@@ -4,6 +4,11 @@
 #include "base/bits.h"
 #include "ir/passes/passes.h"
 
+enum {
+  MAX_BINS = 4096,
+  LEAST_ELEMENTS_PER_BIN = 4, /* With fewer, adding the bins to memory costs about as much as it saves. */
+};
+
 Contiguity contiguity_of(const Function *function, const Op *access) {
   const TensorFacts *facts = access_facts(function, access);
   int unit = facts->unit_axis, axis = unit < 0 ? -1 : access->access.window_axis[unit];
@@ -33,6 +38,27 @@ Contiguity contiguity_for_threads(const GpuPlanner *p, const Op *access) {
                       (element == KILN_F32 || is_narrow_float(element)) &&
                       facts_of(&p->analysis, access)->uses.count == 0;
   return is_atomic(access->code) && !adds_vectors ? (Contiguity){rows.axis, 1, NULL} : rows;
+}
+
+int binned_axis(const GpuPlanner *p, const Op *op) {
+  bool only_counts = op->code == OP_ATOMIC_ADD && is_integer(op->type.element) &&
+                     bits_of(op->type.element) == 32 && facts_of(&p->analysis, op)->uses.count == 0;
+  /* Buffers may have taken all the shared memory. */
+  if (!only_counts || op->type.rank != op->access.gather_rank || p->plan->buffers.count)
+    return -1;
+  int binned = -1;
+  for (int axis = 0; axis < op->access.rank; axis++) {
+    if (access_index(op, axis)->type.rank && binned >= 0)
+      return -1;
+    binned = access_index(op, axis)->type.rank ? axis : binned;
+  }
+  int64_t most = min64(MAX_BINS, element_count(op->type) / LEAST_ELEMENTS_PER_BIN);
+  return binned >= 0 && bin_count(p->function, op, binned) <= most ? binned : -1;
+}
+
+int bin_count(const Function *function, const Op *op, int axis) {
+  int64_t greatest = min64(range_of(function, access_index(op, axis)).high, MAX_BINS);
+  return 1 << ceil_log2(max64(min64(greatest + 1, range_of(function, access_limit(op, axis)).high), 1));
 }
 
 Index gather_bits(const Op *access) {

@@ -1,14 +1,6 @@
 /* Counting in shared memory, which is what a radix sort is made of: histograms, and sorts of bytes. */
 #include "plan/gpu/planner.h"
 
-#include "base/bits.h"
-#include "ir/passes/passes.h"
-
-enum {
-  MAX_BINS = 4096,
-  LEAST_ELEMENTS_PER_BIN = 4, /* With fewer, adding the bins to memory costs about as much as it saves. */
-};
-
 /* Adds a step that writes the first `bytes` of the scratch, and the barrier after it. */
 static GpuStep *add_scratch_step(RolePlanner *r, GpuStepKind kind, int input_count, const GpuTile **inputs,
                                  int bytes) {
@@ -19,27 +11,6 @@ static GpuStep *add_scratch_step(RolePlanner *r, GpuStepKind kind, int input_cou
 }
 
 /* Histograms */
-
-int binned_axis(const GpuPlanner *p, const Op *op) {
-  bool only_counts = op->code == OP_ATOMIC_ADD && is_integer(op->type.element) &&
-                     bits_of(op->type.element) == 32 && facts_of(&p->analysis, op)->uses.count == 0;
-  /* Buffers may have taken all the shared memory. */
-  if (!only_counts || op->type.rank != op->access.gather_rank || p->plan->buffers.count)
-    return -1;
-  int binned = -1;
-  for (int axis = 0; axis < op->access.rank; axis++) {
-    if (access_index(op, axis)->type.rank && binned >= 0)
-      return -1;
-    binned = access_index(op, axis)->type.rank ? axis : binned;
-  }
-  int64_t most = min64(MAX_BINS, element_count(op->type) / LEAST_ELEMENTS_PER_BIN);
-  return binned >= 0 && bin_count(p->function, op, binned) <= most ? binned : -1;
-}
-
-int bin_count(const Function *function, const Op *op, int axis) {
-  int64_t greatest = min64(range_of(function, access_index(op, axis)).high, MAX_BINS);
-  return 1 << ceil_log2(max64(min64(greatest + 1, range_of(function, access_limit(op, axis)).high), 1));
-}
 
 GpuStep *sum_into_bins(RolePlanner *r, const Op *op, int axis) {
   int count = bin_count(r->kernel->function, op, axis), bytes = count * bytes_of(op->type.element);
@@ -60,17 +31,8 @@ GpuStep *sum_into_bins(RolePlanner *r, const Op *op, int axis) {
 
 /* Sorts of bytes */
 
-/* A warp takes its elements in order, one from each lane at a time, and warps follow each other. */
-Layout counting_sort_layout(Type type, ThreadGroup group) {
-  Layout layout = {0};
-  for (int i = 0; i < group.thread_bits; i++)
-    layout.threads[i] = i < group.lane_bits ? 1U << i : (Index)type.shape[0] >> (group.thread_bits - i);
-  fill_registers(&layout, type);
-  return layout;
-}
-
 void plan_counting_sort(RolePlanner *r, const Op *op) {
-  Layout layout = counting_sort_layout(op->type, r->role->group);
+  Layout layout = striped_layout(op->type, r->role->group);
   CountingSortScratch scratch = counting_sort_scratch(op->type, r->role->group);
   const GpuTile *bytes = tile_of(r, arg(op, 0), &layout);
   GpuStep *count = add_scratch_step(r, GPU_STEP_COUNT_BYTES, 1, &bytes, scratch.bytes);

@@ -84,6 +84,14 @@ Layout blocked_layout(Type type, ThreadGroup group, int axis, int vector) {
   return layout;
 }
 
+Layout striped_layout(Type type, ThreadGroup group) {
+  Layout layout = {0};
+  for (int i = 0; i < group.thread_bits; i++)
+    layout.threads[i] = i < group.lane_bits ? 1U << i : (Index)type.shape[0] >> (group.thread_bits - i);
+  fill_registers(&layout, type);
+  return layout;
+}
+
 Index index_in_operand(const Op *view, Index index) {
   Type from = arg(view, 0)->type;
   if (view->code == OP_RESHAPE)

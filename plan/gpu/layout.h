@@ -91,6 +91,10 @@ void fill_registers(Layout *layout, Type type);
 /* For accesses along `axis`: each thread takes up to `vector` neighbours, and lanes take the next ones. */
 Layout blocked_layout(Type type, ThreadGroup group, int axis, int vector);
 
+/* For a tile of rank 1 with an element for every thread. A warp takes its elements in order, one from each
+ * lane at a time, and warps follow each other. */
+Layout striped_layout(Type type, ThreadGroup group);
+
 /* The index in the operand of a BROADCAST, PERMUTE or RESHAPE that an index of the result reads. */
 Index index_in_operand(const Op *view, Index index);
 Layout layout_of_operand(const Op *view, const Layout *result);

@@ -88,6 +88,11 @@ Contiguity contiguity_of(const Function *function, const Op *access);
 /* The same, but most atomics take one element at a time. */
 Contiguity contiguity_for_threads(const GpuPlanner *p, const Op *access);
 
+/* If the op is an `atomic_add` whose terms should first be summed in shared memory, the axis that its tile of
+ * indices subscripts; else -1. Few enough bins must hold every index that is in bounds there. */
+int binned_axis(const GpuPlanner *p, const Op *op);
+int bin_count(const Function *function, const Op *op, int axis);
+
 /* The registers that one global access takes, when the op is done in that layout. */
 Index global_vector(const GpuPlanner *p, const Op *access, const Layout *layout);
 
@@ -341,16 +346,10 @@ void plan_combination(RolePlanner *r, const Op *op, const GpuTile **results);
 
 /* counting.c */
 
-/* If the op is an `atomic_add` whose terms should first be summed in shared memory, the axis that its tile of
- * indices subscripts; else -1. Few enough bins must hold every index that is in bounds there. */
-int binned_axis(const GpuPlanner *p, const Op *op);
-int bin_count(const Function *function, const Op *op, int axis);
-
 /* Returns the READ_BINS step, whose outputs the atomic takes in place of its own indices and terms. */
 GpuStep *sum_into_bins(RolePlanner *r, const Op *op, int axis);
 
-/* For an ARGSORT. Its operand comes in that layout, and its result lies in the scratch, to be read in any. */
-Layout counting_sort_layout(Type type, ThreadGroup group);
+/* For an ARGSORT. Its operand comes in striped_layout, and its result lies in the scratch, to be read in any. */
 void plan_counting_sort(RolePlanner *r, const Op *op);
 const GpuTile *read_sorted_order(RolePlanner *r, const Op *op, const Layout *layout);
 

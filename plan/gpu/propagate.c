@@ -194,7 +194,7 @@ static void need_operands(const RolePlanner *r, const Op *op, const Layout *layo
     if (is_access(op->code) && i < op->access.rank)
       need(r, operand, index_layout(op, layout));
     else if (op->code == OP_ARGSORT)
-      need(r, operand, counting_sort_layout(op->type, r->role->group));
+      need(r, operand, striped_layout(op->type, r->role->group));
     else if (op->code == OP_TAKE && i == 0)
       need(r, operand, layouts_of(r, op)->working = layouts_of(r, operand)->preferred);
     else if (op_table[op->code].class == CLASS_VIEW && op->code != OP_TAKE)
