@@ -7,8 +7,8 @@ if(NOT Python_FOUND)
   return()
 endif()
 
-add_library(kiln-python MODULE arrays.c backend.c clients.c deliver.c extension.c interrupts.c kernel.c launch.c log.c
-                               observe.c ops.c pytorch.c streams.c tensor.c transfer.c views.c)
+add_library(kiln-python MODULE arrays.c backend.c clients.c deliver.c extension.c function.c interrupts.c kernel.c launch.c
+                               log.c observe.c ops.c pytorch.c streams.c tensor.c transfer.c views.c)
 target_compile_definitions(kiln-python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(kiln-python PRIVATE kiln Python::Module ${CMAKE_DL_LIBS})
 set_target_properties(

@@ -113,6 +113,7 @@ PyMODINIT_FUNC PyInit__kiln(void) {
                  !ops_init(module) || !streams_init(module) || !observe_init(module) ||
                  PyModule_AddFunctions(module, backend_functions) < 0 ||
                  PyModule_AddFunctions(module, transfer_functions) < 0 ||
+                 PyModule_AddFunctions(module, function_functions) < 0 ||
                  PyModule_AddFunctions(module, interrupt_functions) < 0))
     Py_CLEAR(module);
   return module;

@@ -22,6 +22,7 @@ PyObject *tensor_new(kiln_tensor *tensor, PyObject *backend) {
     return NULL;
   }
   object->value = tensor;
+  object->trace = current_trace;
   object->backend = Py_NewRef(backend);
   object->is_row_major =
       strides_descend(kiln_tensor_shape(tensor), kiln_tensor_strides(tensor), kiln_tensor_rank(tensor));
@@ -135,6 +136,8 @@ static PyObject *assign(PyObject *self, PyObject *arguments) {
 static PyObject *become(PyObject *self, PyObject *other) {
   if (!is_tensor(other) || !are_bases_in_one_order((TensorObject *)self, (TensorObject *)other))
     return write_in_order(self, other, NULL);
+  if (!check_writable_in_trace((TensorObject *)self))
+    return NULL;
   kiln_tensor *old = ((TensorObject *)self)->value;
   ((TensorObject *)self)->value = kiln_tensor_retain(((TensorObject *)other)->value);
   release_tensors(&old, 1);

@@ -32,6 +32,7 @@ typedef struct TensorObject {
   kiln_tensor *value;
   TensorView *view;
   PyObject *backend;
+  uint64_t trace;    /* the `current_trace` in which it was made */
   bool is_row_major; /* as far as views can tell: see views.c */
 } TensorObject;
 
@@ -55,6 +56,9 @@ void release_tensors(kiln_tensor *const *tensors, size_t count);
 
 /* Whether the strides never grow from one axis to the next. Axes of size 1 or stride 0 do not count. */
 bool strides_descend(const int64_t *shape, const int64_t *strides, int rank);
+
+/* The tensor itself, unless it is a view. */
+TensorObject *base_of(TensorObject *tensor);
 
 /* What the view's base holds now, borrowed until the GIL is next released. */
 const kiln_tensor *view_base_value(const TensorView *view);
@@ -87,6 +91,16 @@ bool ops_init(PyObject *module);
 
 /* Runs a user's kernel on one object per parameter. Returns its one result, or a tuple of them. */
 PyObject *apply_kernel(const KernelObject *kernel, kiln_kernel *code, PyObject *const *values);
+
+/* function.c */
+
+extern PyMethodDef function_functions[];
+
+/* Numbers the body that this thread is tracing, or is 0. */
+extern _Thread_local uint64_t current_trace;
+
+/* A write from a body to an older tensor would happen only as it is traced. */
+bool check_writable_in_trace(const TensorObject *base);
 
 /* deliver.c: (a tuple of Tensors, a tuple of as many arrays) to None. */
 PyObject *evaluate_into(PyObject *self, PyObject *arguments);

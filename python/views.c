@@ -81,6 +81,10 @@ bool are_bases_in_one_order(TensorObject *a, TensorObject *b) {
   return !memcmp(first.order, second.order, sizeof first.order);
 }
 
+TensorObject *base_of(TensorObject *tensor) {
+  return tensor->view ? tensor->view->base : tensor;
+}
+
 const kiln_tensor *view_base_value(const TensorView *view) {
   return view->base->value;
 }
@@ -172,6 +176,8 @@ static bool take_part(PyObject *part, PyObject **backend, ViewWrite *write) {
 
 bool tensor_write(TensorObject *tensor, PyObject *value, PyObject *part) {
   TensorView view = view_of(tensor, tensor->value);
+  if (!check_writable_in_trace(view.base))
+    return false;
   if (view.is_broadcast)
     return raise_status(
         KILN_ERROR_ARGUMENT,
@@ -233,7 +239,7 @@ bool view_attach(TensorObject *result, TensorObject *operand, const kiln_tensor 
   result->is_row_major = true; /* as the copies of view ops are */
   if (!kiln_tensor_is_alias(probed, probe))
     return true;
-  if (!kiln_tensor_is_alias(result->value, value) && !compact(operand->view ? operand->view->base : operand))
+  if (!kiln_tensor_is_alias(result->value, value) && !compact(base_of(operand)))
     return true;
   TensorView *view = PyMem_Malloc(sizeof *view);
   if (!view)

@@ -2,7 +2,7 @@ target_sources(
   kiln_objects
   PRIVATE arguments.c assertions.c cache.c capture.c channel.c client.c configuration.c device.c dispatch.c
           dispatch_cache.c dlpack.c executable.c graph.c handle.c interop.c kernel.c launch.c log.c pool.c profile.c
-          registry.c support.c trace.c transfer.c view.c)
+          registry.c sequence.c support.c trace.c transfer.c view.c)
 target_sources(kiln_objects PRIVATE artifact/codec.c artifact/header.c artifact/print.c)
 target_sources(
   kiln_objects

@@ -52,6 +52,7 @@ kiln_status configuration_append(Configuration *configuration, const Configurati
   int first_temporary = configuration->temporary_count;
   configuration->main_step = configuration->step_count + inner->main_step;
   configuration->has_optional_workspace |= inner->has_optional_workspace;
+  configuration->guess_cost += inner->guess_cost;
   for (int i = 0; i < inner->temporary_count; i++)
     TRY(configuration_add_temporary(configuration, &inner->temporaries[i]));
   for (int i = 0; i < inner->step_count; i++)
@@ -103,10 +104,13 @@ static size_t temporary_offset(const OperandScope *scope, int index) {
   return (size_t)offset;
 }
 
+size_t workspace_size(const OperandScope *scope) {
+  return temporary_offset(scope, scope->configuration->temporary_count);
+}
+
 kiln_status workspace_allocate(const OperandScope *scope, Device *device, kiln_handle **workspace) {
   const Configuration *configuration = scope->configuration;
-  kiln_status status =
-      handle_allocate(device, temporary_offset(scope, configuration->temporary_count), workspace);
+  kiln_status status = handle_allocate(device, workspace_size(scope), workspace);
   if (status == KILN_OK || !configuration->temporary_count || configuration->temporaries[0].parameter < 0)
     return status;
   return fail(status, "cannot copy the argument '%s' of kernel '%s': %s",

@@ -51,7 +51,9 @@ typedef struct Configuration {
   int main_step;               /* the one that runs the kernel's own code */
   bool has_optional_workspace; /* Some temporaries only make it faster, so a launch can do without. */
   bool is_fallback; /* It was made for a launch with no room for such a workspace, and applies to no other. */
-  char *report;     /* the provider's record of how it chose the main step, or NULL */
+  double
+      guess_cost; /* If not 0, it applies only to a launch that `takes_guess`, and this is its predicted cost. */
+  char *report; /* the provider's record of how it chose the main step, or NULL */
   size_t report_size;
 } Configuration;
 
@@ -85,6 +87,8 @@ typedef struct OperandScope {
   const kiln_handle *workspace; /* NULL if there is none yet: the temporaries then get addresses that are only
                                  * good for finding their specialisation */
 } OperandScope;
+
+size_t workspace_size(const OperandScope *scope);
 
 /* The caller releases the handle, as soon as the last step has been sent: only later work can reuse it. */
 kiln_status workspace_allocate(const OperandScope *scope, Device *device, kiln_handle **workspace);

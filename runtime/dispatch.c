@@ -37,7 +37,8 @@ __attribute__((noinline)) static bool each_step_applies(const Configuration *con
 static bool applies(const Configuration *configuration, Dispatch *dispatch) {
   const LaunchStep *first = &configuration->steps[0];
   if (first->executable->device != dispatch->client->device ||
-      (configuration->is_fallback && !dispatch->is_short_of_memory))
+      (configuration->is_fallback && !dispatch->is_short_of_memory) ||
+      (configuration->guess_cost > 0 && !dispatch->takes_guess))
     return false;
   if (!configuration_is_direct(configuration))
     return !(configuration->has_optional_workspace && dispatch->is_short_of_memory) &&

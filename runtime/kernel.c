@@ -4,7 +4,7 @@
 #include "runtime/dispatch_cache.h"
 
 void kiln_kernel_release(kiln_kernel *kernel) {
-  if (!kernel)
+  if (!kernel || kernel->extra_references-- > 0)
     return;
   capture_collect(NULL);
   dispatch_cache_destroy(kernel);

@@ -14,6 +14,7 @@ typedef struct Dispatch {
   Arguments *arguments;
   bool is_short_of_memory; /* so no configuration whose workspace is optional will do */
   bool has_no_data;        /* the views describe tensors that do not exist yet, so nothing may run on them */
+  bool takes_guess;        /* and then what the tuner could not time is left for a later launch to time */
 
   /* dispatch_find sets the rest. */
   Hash key; /* the dispatch key */
@@ -47,7 +48,15 @@ struct kiln_kernel {
   int configuration_count;
   struct DispatchEntry *free_entries;
   ExecutableLink executables;
+
+  atomic_int extra_references;
 };
+
+/* Each call takes one more kiln_kernel_release. */
+static inline kiln_kernel *kernel_retain(kiln_kernel *kernel) {
+  kernel->extra_references++;
+  return kernel;
+}
 
 /* There is no list of all kernels, so fork is kept away from their locks instead of taking them. */
 static inline void kernel_lock(kiln_kernel *kernel) {

@@ -1,5 +1,6 @@
 # Ops are written against op.h, which graph/ implements.
 target_sources(kiln_objects PRIVATE layout.c traits.c)
+add_subdirectory(function)
 add_subdirectory(graph)
 add_subdirectory(ops)
 

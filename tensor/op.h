@@ -103,6 +103,9 @@ kiln_tensor *op_fail(OpCall *op, const char *format, ...) PRINTF_LIKE(2);
 /* Fails with a status other than KILN_OK and this thread's message, unless the op has failed already. */
 void op_fail_with(OpCall *op, kiln_status status);
 
+/* The same, but the message gains no prefix, since it is another call's. KILN_OK does nothing. */
+void op_fail_as_is(OpCall *op, kiln_status status);
+
 static inline bool op_ok(const OpCall *op) {
   return !op->outermost->failure;
 }
@@ -269,8 +272,12 @@ kiln_tensor *op_memoized(OpCall *op, kiln_tensor *x, Derive *derive, const void 
 /* Evaluates x now. For ops whose result's shape depends on data, kiln_to_host works within an op too. */
 bool op_evaluate_now(OpCall *op, kiln_tensor *x);
 
-/* Reserves `count` positions of the backend's random stream. Returns the first, and gives the seed. */
-uint64_t op_random(OpCall *op, uint64_t count, uint64_t *seed);
+/* Reserves `count` positions of the backend's random stream. Gives the seed and the first, as i64 operands
+ * for op_pointwise. */
+void op_random(OpCall *op, uint64_t count, kiln_tensor **seed, kiln_tensor **first);
+
+/* Whether x is in a traced function, and so has no elements to read. */
+bool is_traced(const kiln_tensor *x);
 
 /* Indices */
 

@@ -25,6 +25,7 @@
 #include <kiln/tensor/core.h>
 #include <kiln/tensor/creation.h>
 #include <kiln/tensor/elementwise.h>
+#include <kiln/tensor/function.h>
 #include <kiln/tensor/indexing.h>
 #include <kiln/tensor/joining.h>
 #include <kiln/tensor/matmul.h>

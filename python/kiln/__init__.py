@@ -18,6 +18,7 @@ from ._elementwise import *
 from ._errors import *
 from ._grids import *
 from ._indexing import *
+from ._jit import *
 from ._kernels import *
 from ._layers import *
 from ._manipulation import *

@@ -363,6 +363,8 @@ static kiln_status recall_or_tune(Tuning *tuning, Configuration *configuration) 
   TRY(report_pack(&best, tuning->rows, count, &report));
   configuration->report = report.bytes;
   configuration->report_size = report.size;
+  if (tuning->could_not_time && tuning->dispatch->takes_guess)
+    configuration->guess_cost = tuning->candidates.items[0].cost;
   if (remembers && !tuning->could_not_time)
     cache_write(&tuning->client->device->cache, key, report.bytes, report.size);
   return KILN_OK;

@@ -68,7 +68,7 @@ static bool can_autotune(const kiln_client *client) {
 kiln_tensor *op_choose(OpCall *op, const char *name, Tensors key, const Algorithm *algorithms, int count,
                        const void *context) {
   int algorithm = 0;
-  if (op_ok(op) && count > 1 && can_autotune(op->backend->client)) {
+  if (op_ok(op) && count > 1 && can_autotune(op->backend->client) && !current_tracing(op->backend)) {
     Hash hash = hash_add_text((Hash){0}, name);
     for (int i = 0; i < count; i++)
       hash = hash_add_text(hash, algorithms[i].name);

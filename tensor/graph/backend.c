@@ -194,15 +194,6 @@ void kiln_backend_seed(kiln_backend *backend, uint64_t seed) {
   backend_unlock(backend);
 }
 
-uint64_t op_random(OpCall *op, uint64_t count, uint64_t *seed) {
-  *seed = 0;
-  if (!op_ok(op))
-    return 0;
-  *seed = op->backend->seed;
-  op->backend->random_position += count;
-  return op->backend->random_position - count;
-}
-
 void kiln_backend_set_fusion(kiln_backend *backend, bool fuses) {
   if (!backend)
     return;

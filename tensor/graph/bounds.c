@@ -93,7 +93,7 @@ static ValueRange range_of_view(OpCall *op, const GraphNode *node, const Strided
   Strided once = layout_without_repeats(layout), span = layout_span(layout);
   ValueRange range = node->range;
   range.is_tight &= range.least == range.greatest || layout_covers(&once, node->size);
-  if (range.is_tight || is_pending(node) || node->taint || span.shape[0] > MAX_READ_BACK ||
+  if (range.is_tight || is_pending(node) || node->is_traced || node->taint || span.shape[0] > MAX_READ_BACK ||
       !reads_back_cheaply(op->backend))
     return range;
   range = read_range(op, node, &span);
@@ -211,11 +211,12 @@ kiln_status taint_from_inputs(kiln_backend *backend, GraphNode *node) {
 
 /* On the device */
 
-static kiln_status open_record(kiln_backend *backend) {
+/* Leaves room for that many more checks. */
+static kiln_status open_record(kiln_backend *backend, int count) {
   if (!backend->checks && !(backend->checks = calloc(1, sizeof *backend->checks)))
     return out_of_host_memory();
   BoundsChecks *checks = backend->checks;
-  if (checks->open_count == FAULT_SLOTS)
+  if (checks->open_count + count > FAULT_SLOTS)
     TRY(bounds_resolve(backend));
   if (checks->record)
     return KILN_OK;
@@ -226,7 +227,7 @@ static kiln_status open_record(kiln_backend *backend) {
 
 kiln_status bounds_begin_check(kiln_backend *backend, const BoundsCheck *check, const KernelNode *producer,
                                kiln_arg *args) {
-  TRY(open_record(backend));
+  TRY(open_record(backend, 1));
   BoundsChecks *checks = backend->checks;
   int slot = checks->open_count++;
   checks->open[slot] = *check;
@@ -241,6 +242,24 @@ kiln_status bounds_begin_check(kiln_backend *backend, const BoundsCheck *check, 
     taint->checks[slot / 64] |= UINT64_C(1) << slot % 64;
   }
   return KILN_OK;
+}
+
+kiln_status bounds_adopt(kiln_backend *backend, const BoundsCheck *made, int count, const kiln_handle *record,
+                         GraphNode *node) {
+  TRY(open_record(backend, count));
+  BoundsChecks *checks = backend->checks;
+  Taint *taint = taint_of(backend, node);
+  size_t bytes = (size_t)count * sizeof *checks->faults;
+  if (!taint)
+    return out_of_host_memory();
+  TRY(client_copy(&backend->writer, record->address, bytes,
+                  checks->record->address + (size_t)checks->open_count * sizeof *checks->faults));
+  for (int i = 0; i < count; i++) {
+    int slot = checks->open_count++;
+    checks->open[slot] = made[i];
+    taint->checks[slot / 64] |= UINT64_C(1) << slot % 64;
+  }
+  return client_copy(&backend->writer, record->address + sizeof checks->faults, bytes, record->address);
 }
 
 bool bounds_are_open(const kiln_backend *backend) {

@@ -22,6 +22,11 @@ ValueRange range_of_elements(const void *data, int64_t count, kiln_type type);
 kiln_status bounds_begin_check(kiln_backend *backend, const BoundsCheck *check, const KernelNode *producer,
                                kiln_arg *args);
 
+/* Opens checks that have been made into the first slots of another record, and taints the node. That record is
+ * followed by as many zeros, with which it is then cleared. */
+kiln_status bounds_adopt(kiln_backend *backend, const BoundsCheck *made, int count, const kiln_handle *record,
+                         GraphNode *node);
+
 bool bounds_are_open(const kiln_backend *backend);
 
 /* Waits for the device, and closes the open checks, of which there must be some. */

@@ -2,6 +2,8 @@
 #include "runtime/kernel.h"
 #include "tensor/graph/bounds.h"
 
+#include <stdlib.h>
+
 static bool check_call(OpCall *op, const kiln_kernel *kernel, size_t arg_count, size_t result_count) {
   if (!kernel)
     return op_check(op, fail(KILN_ERROR_ARGUMENT, "the kernel is NULL"));
@@ -40,14 +42,39 @@ static kiln_type deduce(const kiln_kernel *kernel, Tensors args, kiln_type gener
   return read ? read : written ? written : otherwise;
 }
 
+static kiln_variant variant_for(const OpCall *op, const kiln_kernel *kernel, Tensors given) {
+  kiln_variant variant = op->backend->client->variant;
+  variant.size = sizeof variant;
+  if (!variant.float_type)
+    variant.float_type = deduce(kernel, given, KILN_FLOAT, deduce(kernel, given, KILN_WIDE, op->float_type));
+  if (!variant.int_type)
+    variant.int_type = deduce(kernel, given, KILN_INT, op->int_type);
+  return variant;
+}
+
+static void trace_call(OpCall *op, kiln_kernel *kernel, Tensors args) {
+  uint64_t written = 0;
+  for (size_t i = 0; i < args.count; i++) {
+    kiln_role role = kiln_kernel_parameter(kernel, i)->role;
+    written |= (uint64_t)is_written(role) << i;
+    if (is_scalar(args.items[i]) != (role == KILN_SCALAR))
+      op_fail(op, "argument '%s' of kernel '%s' must be a %s", kiln_kernel_parameter(kernel, i)->name,
+              kernel->signature.name, role == KILN_SCALAR ? "scalar" : "tensor");
+  }
+  FusedKernel *call = op_ok(op) ? malloc(sizeof *call) : NULL;
+  if (!call) {
+    op_check(op, out_of_host_memory());
+    return;
+  }
+  *call = (FusedKernel){1, .kernel = kernel_retain(kernel), .description = kernel->signature.name,
+                        .variant = variant_for(op, kernel, args)};
+  op_call_later(op, call, args, written);
+}
+
 static kiln_status launch(const OpCall *op, kiln_kernel *kernel, Tensors given, const kiln_arg *args) {
   kiln_client client = op->backend->writer;
-  kiln_variant *variant = &client.variant;
-  if (!variant->float_type)
-    variant->float_type = deduce(kernel, given, KILN_FLOAT, deduce(kernel, given, KILN_WIDE, op->float_type));
-  if (!variant->int_type)
-    variant->int_type = deduce(kernel, given, KILN_INT, op->int_type);
-  TRY(specialize_variant(variant, &client.specialization));
+  client.variant = variant_for(op, kernel, given);
+  TRY(specialize_variant(&client.variant, &client.specialization));
   return kiln_client_execute(&client, kernel, args, given.count);
 }
 
@@ -60,6 +87,11 @@ static void call_kernel(OpCall *op, kiln_kernel *kernel, Tensors given, kiln_ten
     if (found < result_count && is_written(kiln_kernel_parameter(kernel, i)->role))
       results[found++] = tensors[i];
   }
+  for (size_t i = 0; i < given.count && op_ok(op); i++)
+    if (is_traced(tensors[i])) {
+      trace_call(op, kernel, (Tensors){tensors, given.count});
+      return;
+    }
   if (!op_check(op, kiln_evaluate(tensors, given.count)))
     return;
   for (size_t i = 0; i < given.count; i++) {

@@ -22,9 +22,9 @@ static bool breaks_a_promise(const kiln_backend *backend, const View *view) {
 
 static bool check_destination(OpCall *op, const kiln_tensor *x, const kiln_arg *arg, const View *earlier,
                               size_t index, View *view) {
-  if (!arg->handle)
+  if (op_has_elements(op, x) && !arg->handle)
     op_fail(op, "destination %zu has no handle", index);
-  if (!op_ok(op) || !op_check(op, view_from_arg(arg, op->backend->client->device, view)))
+  if (!op_ok(op) || !arg->handle || !op_check(op, view_from_arg(arg, op->backend->client->device, view)))
     return false;
   Strided shape = layout_dense(view->shape, view->rank);
   if (is_scalar(x) || view->type != x->type || !layout_same_shape(&shape, &x->layout))

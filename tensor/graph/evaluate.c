@@ -1,22 +1,9 @@
 /* Eager evaluation: plan a schedule, run it once, and give its results to the graph. */
-#include "runtime/support.h"
 #include "tensor/graph/bounds.h"
 #include "tensor/graph/executor.h"
 #include "tensor/graph/planner.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-/* A schedule that is about to compile something is verified and logged, which costs little beside that. */
-static kiln_status verify_and_log(const Schedule *schedule) {
-  char *text = NULL, *rest = NULL;
-  TRY(schedule_verify(schedule));
-  TRY(schedule_print(schedule, &text));
-  for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-    log_message(KILN_LOG_DEBUG, "schedule: %s", line);
-  free(text);
-  return KILN_OK;
-}
 
 /* Opens the launch's bounds check if it has one, and passes on the taints of its inputs. See bounds.h. */
 static kiln_status track_checks(void *context, int index, kiln_arg *args) {
@@ -65,7 +52,7 @@ kiln_status evaluate_nodes(kiln_backend *backend, GraphNode *const *nodes, size_
   Planner *planner = backend->planner;
   kiln_status status = planner_plan(planner, nodes, count);
   if (status == KILN_OK && planner->has_new_kernels)
-    status = verify_and_log(&planner->schedule);
+    status = schedule_verify_and_log(&planner->schedule);
   ScheduleRun run = {&planner->schedule,
                      &backend->writer,
                      backend->blank,

@@ -1,6 +1,6 @@
 /* Decides which nodes a launch computes, and which of those it stores. */
 #include "runtime/capture.h"
-#include "tensor/graph/fusion.h"
+#include "tensor/graph/planner.h"
 
 /* A pointwise op that this many launches have computed and dropped is stored for the next. */
 enum { MAX_RECOMPUTATIONS = 2 };
@@ -456,11 +456,15 @@ static bool is_worth_storing(const FusionGroup *group, const GraphNode *node) {
  * if one of them stays pending after the launch. */
 void fuse_stores(FusionGroup *group, const GraphNode *result) {
   count_inner_uses(group);
+  int whole =
+      group->first_step; /* A later step for the result is a sibling's view, perhaps of only a part. */
+  while (whole < group->step_count && group->values[whole].node != result)
+    whole++;
   for (int i = group->step_count - 1; i >= group->first_step; i--) {
     StepValue *value = &group->values[i];
     GraphNode *node = value->node;
     bool is_anchor = group->steps[i].kind == STEP_STORED;
-    if (!node || node->is_stored || !(node == result || is_anchor || computes(group, i)))
+    if (!node || node->is_stored || !(node == result ? i == whole : is_anchor || computes(group, i)))
       continue;
     bool has_place = node == result || is_anchor;
     if (node == result ||
@@ -476,10 +480,12 @@ void fuse_stores(FusionGroup *group, const GraphNode *result) {
 }
 
 /* A launch that is recorded or captured reads its inputs again at each replay, so no later launch of the
- * schedule may overwrite one. */
-bool can_overwrite(kiln_backend *backend, const GraphNode *node, size_t bytes) {
+ * schedule may overwrite one. Nor may a function's, but for an input that it updates. */
+bool can_overwrite(kiln_backend *backend, const GraphNode *node, const GraphNode *heir, size_t bytes) {
   if (is_pending(node))
     return node_bytes(node) == bytes;
+  if (backend->planner->plans_function)
+    return node->is_traced && heir->heir_of == node->placeholder.input + 1 && node_bytes(node) == bytes;
   if (!kiln_handle_can_mut(node->handle) || kiln_handle_size(node->handle) != bytes)
     return false;
   return !node->notes.has_buffer || !(backend->client->recording || client_is_capturing(backend->client));
@@ -490,7 +496,7 @@ GraphNode *take_dead_input(FusionGroup *group, const GraphNode *stored, const St
     GraphNode *node = group->values[i].node;
     if (group->steps[i].kind != STEP_LOAD || outlives_launch(group, node) || node->type != stored->type ||
         !layout_equal(&group->values[i].layout, layout) ||
-        !can_overwrite(group->backend, node, node_bytes(stored)))
+        !can_overwrite(group->backend, node, stored, node_bytes(stored)))
       continue;
     int readers = 0;
     for (int other = 0; other < group->step_count; other++)

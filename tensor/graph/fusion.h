@@ -155,9 +155,9 @@ void fuse_store(FusionGroup *group, int step, GraphNode *node, const Strided *la
 /* Stores `result`, and those of the virtual parameter's other nodes that are better kept than recomputed. */
 void fuse_stores(FusionGroup *group, const GraphNode *result);
 
-/* Whether the node's memory has exactly that size, and a launch may write it once the graph no longer needs
- * the node. */
-bool can_overwrite(kiln_backend *backend, const GraphNode *node, size_t bytes);
+/* Whether the node's memory has exactly that size, and `heir` may have it once the graph no longer needs the
+ * node. */
+bool can_overwrite(kiln_backend *backend, const GraphNode *node, const GraphNode *heir, size_t bytes);
 
 /* Gives a loaded node that dies in this launch, and whose memory the store can take; or NULL. No later call
  * gives the same one. This comes after fuse_stores. */

@@ -78,6 +78,7 @@ void node_add_operand(GraphNode *node, GraphNode *operand, const Strided *layout
   int index = node->operand_count++;
   node->operands[index] = (Edge){operand, *layout};
   use_link(&node->operand_uses[index], &node->operands[index], node);
+  node->is_traced |= operand->is_traced;
   if (node->depth <= operand->depth)
     node->depth = operand->depth + 1;
 }
@@ -129,7 +130,7 @@ static void list_dead(Sweep *sweep, GraphNode *node) {
 static void list_if_dead(Sweep *sweep, GraphNode *node) {
   const KernelNode *producer = node->producer;
   if (!is_dead(node)) {
-    if (!is_pending(node) && !node->holders)
+    if (!is_pending(node) && !node->holders && !node->is_traced)
       set_retained(sweep->backend, node, true);
     return;
   }
@@ -159,6 +160,8 @@ static void drop_edges(Sweep *sweep, GraphNode *node) {
       written_node(producer, i)->producer = NULL;
     else if (producer->args[i].edge.node)
       drop_use(sweep, &producer->args[i].use);
+  if (producer)
+    fused_kernel_release(producer->call);
   free(producer);
 }
 

@@ -66,6 +66,12 @@ typedef struct Memo {
   struct Memo *next; /* It was used less recently. */
 } Memo;
 
+/* An input of a traced function. All zeros is none. */
+typedef struct Placeholder {
+  uint64_t trace; /* The number of its Tracing. */
+  int input;
+} Placeholder;
+
 typedef struct KernelArg {
   Edge edge;
   NodeUse use; /* Only an input has one. */
@@ -89,7 +95,8 @@ typedef struct SharedPass {
 
 /* A pending launch of an op's kernel. It lasts while anything needs one of its outputs. */
 typedef struct KernelNode {
-  OpKernel *kernel; /* NULL for op_store, which writes args[0] to args[1]. */
+  OpKernel *kernel;         /* NULL for op_store, which writes args[0] to args[1]; and for a `call`. */
+  struct FusedKernel *call; /* A reference to a caller's own kernel, in a trace. */
   kiln_type type;
   uint64_t inlined, written; /* One bit for each parameter. */
   int arg_count, define_count;
@@ -145,6 +152,12 @@ struct GraphNode {
   KernelNode *producer;
   bool owns_init;   /* The init exists only for this node to take over its memory. */
   bool is_retained; /* It is in memory, and no tensor holds it. */
+
+  /* A traced node is a placeholder, which counts as being in memory, or depends on one. Only its function's
+   * program ever computes it. */
+  bool is_traced;
+  Placeholder placeholder;
+  int heir_of; /* 1 more than the input whose memory it may take over, or 0. */
 
   /* A concatenation is a pointwise op with no function, whose operands lie end to end along this axis. */
   bool is_concat;
@@ -243,9 +256,33 @@ void nodes_complete(kiln_backend *backend, GraphNode *computed);
 /* Makes a pointwise op that copies the edge's elements. NULL if memory ran out. */
 GraphNode *node_copy_of(kiln_backend *backend, const Edge *edge, kiln_type type);
 
-/* evaluate.c: computes the nodes, or the parts of packed ones. They may repeat. After a failure, each node
+/* evaluate.c: computes the nodes, or the parts of packed ones. They may repeat, and traced ones are left
+ * out. After a failure, each node
  * either has been computed or is still pending, so a later call may succeed. */
 kiln_status evaluate_nodes(kiln_backend *backend, GraphNode *const *nodes, size_t count);
+
+/* tracing.c */
+
+typedef struct Tracing {
+  kiln_backend *backend;
+  uint64_t number;
+  int random_input;          /* The input that has the random stream's seed and position. */
+  kiln_tensor *random_state; /* Its placeholder, once an op has drawn from it. */
+  uint64_t random_count;
+} Tracing;
+
+/* Makes it this thread's, and returns the one to give tracing_end. */
+Tracing *tracing_begin(Tracing *tracing);
+void tracing_end(Tracing *outer);
+
+/* This thread's, if it is on that backend; else NULL. */
+Tracing *current_tracing(const kiln_backend *backend);
+
+kiln_tensor *op_placeholder(OpCall *op, const Tracing *tracing, int input, kiln_type type, int64_t size,
+                            const Strided *layout);
+
+/* Fails the op if x is traced. */
+bool op_has_elements(OpCall *op, const kiln_tensor *x);
 
 /* memo.c: empties a node's list, or a tail of it. */
 void memos_drop(kiln_backend *backend, Memo **list);
@@ -299,6 +336,9 @@ kiln_tensor *op_tensor(OpCall *op, GraphNode *node, const Strided *layout);
 
 /* Makes a dense, row-major copy, which is pending as any pointwise op is. */
 kiln_tensor *op_dense_copy(OpCall *op, kiln_tensor *x);
+
+/* Adds a launch of a caller's kernel, which it takes over. Each tensor that it writes must be new. */
+void op_call_later(OpCall *op, struct FusedKernel *call, Tensors args, uint64_t written);
 
 /* As op_launch, but in place of the kernel node that writes `output`. The launch must read all that that one did,
  * and write those of its outputs that anything needs, with the same values. */

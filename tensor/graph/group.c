@@ -307,9 +307,27 @@ static bool group_stored_epilogue(FusionGroup *group, const KernelNode *store) {
   return true;
 }
 
+/* Nothing fuses into a caller's own kernel. */
+static void group_call(FusionGroup *group, const KernelNode *producer) {
+  start_group(group, producer->arg_count, 0);
+  group->producer = producer;
+  for (int i = 0; i < producer->arg_count; i++) {
+    const KernelArg *arg = &producer->args[i];
+    kiln_role role = kiln_kernel_parameter(producer->call->kernel, (size_t)i)->role;
+    if (role == KILN_SCALAR)
+      set_scalar(group, i, arg->scalar, KILN_NO_TYPE);
+    else
+      set_tensor(group, i, role, arg->edge.node, &arg->edge.layout);
+    if (group->args[i].kind == SCHEDULE_READ)
+      group_need(group, arg->edge.node);
+  }
+}
+
 static void group_output(FusionGroup *group, GraphNode *node, Siblings siblings) {
   const KernelNode *producer = node->producer;
-  if (!producer->kernel) {
+  if (producer->call) {
+    group_call(group, producer);
+  } else if (!producer->kernel) {
     if (!group_stored_epilogue(group, producer))
       group_store(group, producer);
   } else if (!group_rows(group, node, layout_dense(&node->size, 1), producer, false, siblings)) {

@@ -37,6 +37,7 @@ typedef struct FusedKernel {
   kiln_kernel *kernel;
   const char *description; /* Its name, its defines, and the functions of each virtual parameter. */
   const Routine *routine;
+  kiln_variant variant; /* For a caller's own kernel, which has no routine here; otherwise all zeros. */
   bool has_run;
   bool is_elementwise; /* Its steps are all of its work, and only load, compute and store. */
   struct FusedKernel

@@ -282,6 +282,7 @@ static void split_off_earlier_write(OpCall *op, GraphNode *node) {
     node_add_operand(node, earlier, &whole);
   }
   earlier->producer = producer;
+  earlier->is_traced = node->is_traced;
   earlier->depth = node->depth++;
   earlier->owns_init = node->owns_init;
   node->producer = NULL;
@@ -297,11 +298,15 @@ static bool is_writable(const KernelNode *producer, const GraphNode *node) {
 
 /* `reader` is the output that stands for the kernel node in its inputs' lists of uses. */
 static void link_kernel_node(KernelNode *producer, GraphNode *reader, int depth) {
+  bool is_traced = false;
+  for (int i = 0; i < producer->arg_count; i++)
+    is_traced |= producer->args[i].edge.node && producer->args[i].edge.node->is_traced;
   for (int i = 0; i < producer->arg_count; i++) {
     GraphNode *output = written_node(producer, i);
     if (output) {
       output->producer = producer;
       output->depth = depth;
+      output->is_traced = is_traced;
     } else if (producer->args[i].edge.node) {
       use_link(&producer->args[i].use, &producer->args[i].edge, reader);
     }
@@ -422,6 +427,24 @@ void op_relaunch(OpCall *op, GraphNode *output, const OpLaunch *launch) {
       reader = written_node(producer, i);
   link_kernel_node(producer, reader, output->depth);
   kernel_node_drop(op->backend, replaced);
+}
+
+void op_call_later(OpCall *op, FusedKernel *call, Tensors args, uint64_t written) {
+  KernelNode *producer = new_kernel_node(op, (int)args.count, (OpDefines){0});
+  GraphNode *output = NULL;
+  for (size_t i = 0; producer && i < args.count; i++) {
+    const kiln_tensor *x = args.items[i];
+    producer->args[i] = (KernelArg){.edge = {x->node, x->layout}, .scalar = x->scalar};
+    output = written >> i & 1 && size_of(x) ? x->node : output;
+  }
+  if (producer) {
+    producer->written = written;
+    add_kernel_node(op, producer);
+  }
+  if (output && op_ok(op))
+    output->producer->call = call;
+  else
+    fused_kernel_release(call);
 }
 
 void op_store(OpCall *op, kiln_tensor *view, kiln_tensor *x) {

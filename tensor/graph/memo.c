@@ -51,7 +51,7 @@ kiln_tensor *op_memoized(OpCall *op, kiln_tensor *x, Derive *derive, const void 
     return x;
   GraphNode *node = x->node;
   kiln_client *client = op->backend->client;
-  if (is_pending(node) || is_shared(node))
+  if (is_pending(node) || node->is_traced || is_shared(node))
     return derive(op, x, options);
   Hash key = memo_key(x, derive, options, size);
   Memo *memo = unlink_memo(node, &key);

@@ -44,6 +44,11 @@ void op_fail_with(OpCall *op, kiln_status status) {
   blamed->failure = tensor_failure(status);
 }
 
+void op_fail_as_is(OpCall *op, kiln_status status) {
+  if (status != KILN_OK && op_ok(op))
+    op->outermost->failure = tensor_failure(status);
+}
+
 kiln_tensor *op_fail(OpCall *op, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -99,7 +104,7 @@ static kiln_backend *inspect_operands(OpCall *op, Tensors operands, kiln_backend
 static void shorten_chains(OpCall *op, Tensors operands) {
   for (size_t i = 0; i < operands.count; i++) {
     kiln_tensor *x = operands.items[i];
-    if (x && x->node && x->node->depth > MAX_PENDING_DEPTH)
+    if (x && x->node && !x->node->is_traced && x->node->depth > MAX_PENDING_DEPTH)
       op_evaluate_now(op, x);
   }
 }

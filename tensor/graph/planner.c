@@ -39,7 +39,9 @@ static void free_lists(Planner *planner) {
   free(planner->handles.items);
   free(planner->producers.items);
   free(planner->worklist.items);
+  bool plans_function = planner->plans_function;
   memset(planner, 0, offsetof(Planner, group));
+  planner->plans_function = plans_function;
 }
 
 Planner *planner_create(kiln_backend *backend) {
@@ -79,10 +81,11 @@ static bool has_init(const GraphNode *node) {
 }
 
 /* Whether the init is all of a node's memory, in order, and only pending work still needs it. */
-static bool can_take_over(kiln_backend *backend, const Edge *init) {
+static bool can_take_over(kiln_backend *backend, const GraphNode *node) {
+  const Edge *init = &node->operands[0];
   size_t bytes = (size_t)layout_size(&init->layout) * (size_t)bytes_of(init->node->type);
   return !init->node->holders && init->layout.offset == 0 && layout_is_dense(&init->layout) &&
-         can_overwrite(backend, init->node, bytes);
+         can_overwrite(backend, init->node, node, bytes);
 }
 
 static size_t bytes_read(const NodeUse *use) {
@@ -92,18 +95,18 @@ static size_t bytes_read(const NodeUse *use) {
 
 /* A gather or a reduction gives less than it reads, so it is better run early than given a copy. That is
  * tried only once, since it may itself need the result that is waiting for it. */
-static bool is_worth_hoisting(const NodeUse *use) {
-  return use->reader->producer && !use->reader->notes.was_hoisted &&
-         node_bytes(use->reader) < bytes_read(use);
+static bool is_worth_hoisting(const Planner *planner, const NodeUse *use) {
+  return use->reader->producer && use->reader->is_traced == planner->plans_function &&
+         !use->reader->notes.was_hoisted && node_bytes(use->reader) < bytes_read(use);
 }
 
 /* Whether copying the init costs much more than detaching its other readers does. */
-static bool has_small_readers(const NodeUse *init) {
+static bool has_small_readers(const Planner *planner, const NodeUse *init) {
   const GraphNode *node = init->edge->node;
   size_t cost = 0, most = node_bytes(node) / 2;
   for (const NodeUse *use = node->first_use; use && cost <= most; use = use->next)
     if (use != init && !use->reader->notes.is_done)
-      cost += LAUNCH_BYTES + (is_worth_hoisting(use) ? node_bytes(use->reader) : bytes_read(use));
+      cost += LAUNCH_BYTES + (is_worth_hoisting(planner, use) ? node_bytes(use->reader) : bytes_read(use));
   return cost <= most;
 }
 
@@ -117,7 +120,7 @@ static kiln_status detach_readers(Planner *planner, const NodeUse *init) {
     next = use->next;
     if (use == init || use->reader->notes.is_done)
       continue;
-    GraphNode *need = is_worth_hoisting(use) ? use->reader : use_snapshot(group->backend, use);
+    GraphNode *need = is_worth_hoisting(planner, use) ? use->reader : use_snapshot(group->backend, use);
     if (!need)
       return out_of_host_memory();
     group_need(group, need);
@@ -132,7 +135,7 @@ static kiln_status detach_readers(Planner *planner, const NodeUse *init) {
 static kiln_status prepare_init(Planner *planner, GraphNode *node) {
   FusionGroup *group = &planner->group;
   NodeUse *use = &node->operand_uses[0];
-  if (!node->owns_init && !(can_take_over(group->backend, use->edge) && has_small_readers(use))) {
+  if (!node->owns_init && !(can_take_over(group->backend, node) && has_small_readers(planner, use))) {
     GraphNode *copy = node_copy_of(group->backend, use->edge, node->type);
     if (!copy)
       return out_of_host_memory();
@@ -339,8 +342,10 @@ static kiln_status add_launch(Planner *planner) {
   const FusionGroup *group = &planner->group;
   if (!make_room_for_launch(planner, group->parameter_count))
     return out_of_host_memory();
-  FusedKernel *kernel = NULL;
-  if (group->kernel) {
+  FusedKernel *kernel = group->producer ? group->producer->call : NULL;
+  if (kernel) {
+    kernel->references++;
+  } else if (group->kernel) {
     KernelRecipe recipe = {group->kernel, group->defines, group->steps, group->parameters,
                            group->parameter_count};
     TRY(kernel_cache_get(&group->backend->kernels, &recipe, &kernel));
@@ -403,20 +408,25 @@ static kiln_status plan_step(Planner *planner) {
   return group->parameter_count ? add_launch(planner) : KILN_OK;
 }
 
+static bool is_plannable(const Planner *planner, const GraphNode *node) {
+  return planner->plans_function || !node->is_traced;
+}
+
 kiln_status planner_plan(Planner *planner, GraphNode *const *outputs, size_t count) {
   for (size_t i = 0; i < count; i++)
-    notes_of(planner, unaliased(outputs[i]))->is_wanted = true;
+    notes_of(planner, unaliased(outputs[i]))->is_wanted = is_plannable(planner, outputs[i]);
   TRY(push_nodes(planner, outputs, count));
   InterruptTimer timer = {0};
   while (planner->worklist.count) {
-    if (is_available(planner->worklist.items[planner->worklist.count - 1]))
+    const GraphNode *top = planner->worklist.items[planner->worklist.count - 1];
+    if (is_available(top) || !is_plannable(planner, top))
       planner->worklist.count--;
     else
       TRY(plan_step(planner));
     if (planner->worklist.count)
       TRY(interrupt_poll(&timer));
   }
-  if (planner->group.backend->fuses)
+  if (planner->group.backend->fuses && !planner->plans_function)
     schedule_find_batches(&planner->schedule);
   return KILN_OK;
 }

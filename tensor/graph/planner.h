@@ -17,6 +17,7 @@ enum { MAX_SPARE_BUFFERS = 8 };
 typedef struct Planner {
   Schedule schedule;
   bool has_new_kernels, checks_indices;
+  bool plans_function; /* It plans traced nodes, for a schedule that will run many times. */
 
   /* What ties the schedule to the graph. */
   LIST(GraphNode *) nodes;            /* By buffer. */

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 void schedule_clear(Schedule *schedule) {
   for (int i = 0; i < schedule->launches.count; i++)
@@ -203,4 +204,14 @@ kiln_status schedule_verify(const Schedule *schedule) {
   }
   free(heirs);
   return status;
+}
+
+kiln_status schedule_verify_and_log(const Schedule *schedule) {
+  char *text = NULL, *rest = NULL;
+  TRY(schedule_verify(schedule));
+  TRY(schedule_print(schedule, &text));
+  for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+    log_message(KILN_LOG_DEBUG, "schedule: %s", line);
+  free(text);
+  return KILN_OK;
 }

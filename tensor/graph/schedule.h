@@ -95,4 +95,7 @@ kiln_status schedule_print(const Schedule *schedule, char **text);
  * no two live buffers share memory. */
 kiln_status schedule_verify(const Schedule *schedule);
 
+/* For a schedule that is about to compile something, beside which this costs little. */
+kiln_status schedule_verify_and_log(const Schedule *schedule);
+
 #endif

@@ -88,7 +88,7 @@ kiln_tensor *kiln_assume_unchanged(kiln_tensor *x) {
   OpCall op;
   if (!op_begin(&op, "assume_unchanged", TENSORS(x), NO_TENSORS))
     return op_end(&op, NULL);
-  if (is_pending(x->node))
+  if (is_pending(x->node) || is_traced(x))
     return op_end(&op, op_view(&op, x, &x->layout));
   kiln_tensor *view =
       op_on_memory(&op, kiln_handle_retain(x->node->handle), x->type, &x->layout, SHARING_UNCHANGED);
@@ -103,6 +103,8 @@ kiln_tensor *kiln_assume_unchanged(kiln_tensor *x) {
 
 /* The tensor in memory that has x's elements. Unless they are to be shared, they are dense. */
 static kiln_tensor *store(OpCall *op, kiln_tensor *x, Sharing sharing) {
+  if (!op_has_elements(op, x))
+    return x;
   if (sharing) {
     x = packed_scheme(x) ? op_operand(op, x) : x;
     op_share(op, x, sharing);

@@ -116,9 +116,7 @@ kiln_tensor *kiln_arange(kiln_backend *backend, double start, double stop, doubl
 static kiln_tensor *draw(OpCall *op, OpKernel *function, const int64_t *shape, int rank, kiln_type type,
                          Tensors parameters) {
   kiln_tensor *operands[7] = {op_iota(op, shape, rank)};
-  uint64_t seed = 0, first = op_random(op, (uint64_t)size_of(operands[0]), &seed);
-  operands[1] = kiln_scalar_int((int64_t)seed);
-  operands[2] = kiln_scalar_int((int64_t)first);
+  op_random(op, (uint64_t)size_of(operands[0]), &operands[1], &operands[2]);
   for (size_t i = 0; i < parameters.count; i++)
     operands[3 + i] = parameters.items[i];
   return op_pointwise(op, function, type, (Tensors){operands, 3 + parameters.count});

@@ -112,7 +112,7 @@ static Flaw worst_flaw(OpCall *op, kiln_tensor *scale) {
     return isnan(value) ? FLAW_NAN : isinf(value) ? FLAW_INFINITE : value == 0 ? FLAW_ZERO : FLAW_NONE;
   }
   int32_t worst = FLAW_NONE;
-  if (size_of(scale) && !op->backend->client->recording && op_evaluate_now(op, scale)) {
+  if (size_of(scale) && !is_traced(scale) && !op->backend->client->recording && op_evaluate_now(op, scale)) {
     kiln_tensor *flaws = op_pointwise(op, &flaw, KILN_I32, TENSORS(op_cast(op, scale, KILN_F32)));
     op_check(op, kiln_to_host(kiln_max(flaws, KILN_ALL_AXES, false), &worst, sizeof worst));
   }

@@ -101,7 +101,7 @@ void find_sibling_pass(OpCall *op, ReductionPass *pass) {
   GraphNode *node = backend->newest;
   for (int i = 0; node && i < RECENT_NODES; i++, node = node->older)
     if (node->producer && node->producer->pass.count && node->depth > walk.depth &&
-        can_share(op, pass, node->producer, &walk)) {
+        node->is_traced == is_traced(pass->x) && can_share(op, pass, node->producer, &walk)) {
       pass->sibling = node;
       pass->parts = node->producer->pass.parts;
       return;

@@ -189,6 +189,18 @@ static void siblings_that_overflow(Trial *t) {
   }
 }
 
+/* The column has one element for each row, so it can share the launch that computes the whole. */
+static void whole_and_column(Trial *t) {
+  kiln_tensor *a = given(t, t->type, SHAPE(2, 2), VALUES(1, 2, 2, 0))->tensor;
+  kiln_scope_begin();
+  kiln_tensor *x = kiln_subtract(kiln_matmul(a, a), a);
+  kiln_tensor *whole = kiln_scope_end(kiln_add(x, kiln_max(x, KILN_AXES(1), true)));
+  kiln_tensor *column = kiln_astype(kiln_slice(whole, 1, 1, 2, 1), KILN_I32);
+  check_ok(t, kiln_evaluate((kiln_tensor *[]){column, whole}, 2));
+  check_equal(t, whole, answer(t, t->type, SHAPE(2, 2), VALUES(8, 4, 4, 8)));
+  check_equal(t, column, answer(t, KILN_I32, SHAPE(2, 1), VALUES(4, 8)));
+}
+
 /* Each kernel writes its own part of the result. */
 static void concat_of_matmuls(Trial *t) {
   kiln_tensor *a = given(t, t->type, SHAPE(2, 2), VALUES(1, 2, 3, 4))->tensor;
@@ -292,6 +304,7 @@ const Case fusion_cases[] = {
     {"siblings/channels", sibling_reductions, FLOATS, PLAIN, &(const Siblings){{3, {3, 5, 99}}, 2, {0, 2}}},
     {"siblings/parts", sibling_reductions, TYPE(F32), PLAIN, &(const Siblings){{2, {300, 1001}}, 2, {0, 1}}},
     {"siblings/overflow", siblings_that_overflow, TYPE(F32), PLAIN},
+    {"whole_and_column", whole_and_column, TYPE(F32) | TYPE(I16), PLAIN},
     {"concat_of_matmuls", concat_of_matmuls, TYPE(F32) | TYPE(BF16), PLAIN},
     {"many_updates", many_updates, TYPE(F32) | TYPE(BF16), PLAIN, &(const int64_t){1}},
     {"many_updates/whole_vectors", many_updates, TYPE(BF16) | TYPE(F64), PLAIN, &(const int64_t){8}},

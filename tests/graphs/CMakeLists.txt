@@ -1,4 +1,4 @@
-add_library(graphs STATIC fusion.c graph.c steps.c values.c)
+add_library(graphs STATIC fusion.c graph.c steps.c traced.c values.c)
 target_link_libraries(graphs PUBLIC kernel_suite)
 
 add_executable(test-graphs main.c)

@@ -1,4 +1,4 @@
-/* Each graph runs fused on the device, and op by op on the interpreter. One backend takes a whole round, so
+/* Each graph runs on the device, both fused and traced, and op by op on the interpreter. One backend takes a whole round, so
  * a graph meets the fused kernels that earlier ones left. */
 #include "tests/graphs/graph.h"
 #include "tests/kernels/compare.h"
@@ -16,11 +16,12 @@ typedef struct Seed {
   char name[32];
 } Seed;
 
-static kiln_backend *fused, *unfused;
+static kiln_backend *fused, *traced, *unfused;
 static long ops, refusals;
 
 static void open_backends(void) {
   fused = open_backend(test_device());
+  traced = open_backend(test_device());
   unfused = open_backend("interp");
   kiln_backend_set_fusion(unfused, false);
 }
@@ -31,20 +32,25 @@ static void compare_readings(const Readout *actual, const Readout *right) {
   compare_tensors(&actual->tensor, &right->tensor, (Tolerance){-1, actual->is_rounded ? 1e-5 : -1}, what);
 }
 
+static void compare_outcomes(Outcome actual, const Outcome *right) {
+  if (CHECK_TEXT(actual.script, right->script) && CHECK(!strstr(right->script, "# failed")))
+    for (int i = 0; i < right->reading_count; i++)
+      compare_readings(&actual.readings[i], &right->readings[i]);
+  if (CU_get_number_of_failures() > 0)
+    puts(actual.script);
+  outcome_free(&actual);
+}
+
 static void fusion_changes_no_result(void) {
   uint64_t seed = ((const Seed *)test_data())->number;
   if (!fused)
     open_backends();
-  Outcome right = run_graph(unfused, seed, (GraphOptions){MAX_ELEMENTS, .keeps_all = true});
-  Outcome actual = run_graph(fused, seed, (GraphOptions){MAX_ELEMENTS, .keeps_all = false});
-  if (CHECK_TEXT(actual.script, right.script) && CHECK(!strstr(right.script, "# failed")))
-    for (int i = 0; i < right.reading_count; i++)
-      compare_readings(&actual.readings[i], &right.readings[i]);
-  if (CU_get_number_of_failures() > 0)
-    puts(actual.script);
+  GraphOptions kept = {MAX_ELEMENTS, .keeps_all = true, .traced = &(TracedGraph){0}};
+  Outcome right = run_graph(unfused, seed, kept);
+  compare_outcomes(run_graph(fused, seed, (GraphOptions){MAX_ELEMENTS, .keeps_all = false}), &right);
+  compare_outcomes(run_traced_graph(traced, seed, kept), &right);
   ops += right.ops;
   refusals += right.refusals;
-  outcome_free(&actual);
   outcome_free(&right);
 }
 
@@ -77,6 +83,7 @@ int fusion_main(int argc, char **argv, int (*prepare)(void)) {
   argv[3] = argv[0];
   int status = test_main_prepared(argc - 3, argv + 3, tests, count + (count >= 20), prepare);
   kiln_backend_release(fused);
+  kiln_backend_release(traced);
   kiln_backend_release(unfused);
   free(tests);
   free(seeds);

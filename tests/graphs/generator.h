@@ -10,7 +10,7 @@
 
 #include <stdio.h>
 
-enum { MAX_VALUES = 512, PALETTE_SIZES = 3 };
+enum { PALETTE_SIZES = 3 };
 
 static inline bool is_float_type(kiln_type type) {
   return type == KILN_F16 || type == KILN_BF16 || type == KILN_F32 || type == KILN_F64;
@@ -77,6 +77,16 @@ int operand_within(Graph *g, Shape shape, kiln_type type);
 
 /* A value that broadcasts together with x. */
 int partner_of(Graph *g, int x);
+
+/* traced.c */
+
+static inline bool is_in_trace(const Graph *g) {
+  return g->options.traced && g->options.traced->trace;
+}
+
+/* Takes the data over, and gives what stands for it in the graph, traced or not. */
+kiln_tensor *take_data(Graph *g, TestTensor data);
+kiln_status traced_read(TracedGraph *traced, int reading, kiln_tensor *tensor);
 
 /* steps.c: each makes a few ops. */
 

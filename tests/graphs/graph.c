@@ -34,7 +34,9 @@ static void read_value(Graph *g, int value) {
   memcpy(data.shape, shape_of(g, value).sizes, sizeof data.shape);
   data = tensor_allocate(data);
   (void)fprintf(g->script, "read t%d", value);
-  note(g, kiln_to_host(tensor, tensor_element(&data, 0), (size_t)data.count * kiln_type_size(data.type)));
+  note(g, is_in_trace(g) ? traced_read(g->options.traced, g->outcome.reading_count, tensor)
+                         : kiln_to_host(tensor, tensor_element(&data, 0),
+                                        (size_t)data.count * kiln_type_size(data.type)));
   g->outcome.readings[g->outcome.reading_count++] =
       (Readout){data, value, g->values[value].precision == PRECISION_ROUNDED};
 }
@@ -53,12 +55,14 @@ static void evaluate_some(Graph *g) {
 
 /* A second tensor on the same memory, which neither may then give to a result. */
 static void pass_through_handle(Graph *g, int value) {
-  kiln_arg view;
+  kiln_arg view = {0};
   if (!is_readable(g, value))
     return;
   (void)fprintf(g->script, "to_handle t%d", value);
-  note(g, kiln_to_handle(g->values[value].tensor, &view));
-  record(g, kiln_from_handle(g->backend, &view), g->values[value].precision, "from_handle(t%d)", value);
+  kiln_tensor *tensor = g->values[value].tensor;
+  note(g, is_in_trace(g) ? KILN_OK : kiln_to_handle(tensor, &view));
+  record(g, is_in_trace(g) ? tensor : kiln_from_handle(g->backend, &view), g->values[value].precision,
+         "from_handle(t%d)", value);
   kiln_handle_release(view.handle);
 }
 
@@ -103,7 +107,7 @@ Outcome run_graph(kiln_backend *backend, uint64_t seed, GraphOptions options) {
   bool is_latest_first = !one_in(g, 4);
   for (int i = 0; i < g->value_count; i++)
     read_value(g, is_latest_first ? g->value_count - 1 - i : i);
-  for (int value = 0; value < g->value_count; value++)
+  for (int value = 0; value < g->value_count && !is_in_trace(g); value++)
     kiln_tensor_release(g->values[value].tensor);
   (void)fclose(g->script);
   return g->outcome;

@@ -7,7 +7,7 @@
 
 #include <kiln/tensor.h>
 
-enum { MAX_READINGS = 64 };
+enum { MAX_READINGS = 64, MAX_VALUES = 512 };
 
 typedef struct Readout {
   TestTensor tensor;
@@ -25,10 +25,29 @@ typedef struct Outcome {
 typedef struct GraphOptions {
   int max_elements; /* of an operand */
   bool keeps_all;   /* no tensor is released before the end, so none is overwritten */
+  struct TracedGraph *traced;
 } GraphOptions;
+
+/* It starts as zeros. A first run of the graph leaves its data here, as the inputs of run_traced_graph. */
+typedef struct TracedGraph {
+  kiln_backend *backend;
+  uint64_t seed;
+  GraphOptions options;
+  Outcome outcome;
+
+  kiln_trace *trace;
+  kiln_tensor **placeholders;
+  size_t data_count, input_count, used_count, result_count;
+  TestTensor inputs[MAX_VALUES];
+  kiln_tensor *arguments[MAX_VALUES], *results[MAX_READINGS];
+  bool is_updated[MAX_VALUES];
+  kiln_tensor **sources[MAX_READINGS]; /* by reading: among the arguments or the results */
+} TracedGraph;
 
 /* Any thread may call it. A read that fails says so in the script. */
 Outcome run_graph(kiln_backend *backend, uint64_t seed, GraphOptions options);
+/* The same, by the last of a few calls of a traced function. */
+Outcome run_traced_graph(kiln_backend *backend, uint64_t seed, GraphOptions options);
 void outcome_free(Outcome *outcome);
 
 /* The caller releases it. Failure ends the test. */

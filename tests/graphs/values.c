@@ -110,8 +110,7 @@ static int new_data(Graph *g, Shape shape, kiln_type type) {
   memcpy(data.shape, shape.sizes, sizeof data.shape);
   data = tensor_allocate(data);
   data_fill(&data, span_of(elements), next_random(&g->state));
-  kiln_tensor *result = kiln_from_host(g->backend, tensor_element(&data, 0), shape.sizes, shape.rank, type);
-  tensor_free(&data);
+  kiln_tensor *result = take_data(g, data);
   return record(g, result, is_small && is_float_type(type) ? PRECISION_SMALL : PRECISION_EXACT, "%s",
                 elements);
 }

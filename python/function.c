@@ -1,0 +1,218 @@
+/* Traced functions, whose body is a Python callable from a tuple of Tensors to another. */
+#include "tensors.h"
+
+#define CAPSULE "kiln_function"
+
+/* A body comes with each call, so that a function refers to no Python object. */
+typedef struct FunctionCall {
+  PyObject *body, *backend, *arguments; /* borrowed */
+  kiln_function *function;
+  size_t count, result_count;
+  kiln_tensor **inputs;
+  bool *updates;
+} FunctionCall;
+
+static _Thread_local const FunctionCall *current_call;
+_Thread_local uint64_t current_trace;
+
+static TensorObject *argument(PyObject *tensors, size_t index) {
+  return (TensorObject *)PyTuple_GetItem(tensors, (Py_ssize_t)index);
+}
+
+bool check_writable_in_trace(const TensorObject *base) {
+  if (base->trace == current_trace || !current_trace)
+    return true;
+  return raise_status(KILN_ERROR_ARGUMENT,
+                      "a traced function cannot write to a tensor from outside it; pass that as an argument");
+}
+
+/* Tracing */
+
+static bool return_results(kiln_trace *trace, PyObject *results) {
+  bool is_fine = PyTuple_Check(results) || PyErr_Format(PyExc_TypeError, "a body must return a tuple");
+  for (Py_ssize_t i = 0; is_fine && i < PyTuple_Size(results); i++) {
+    PyObject *backend = NULL;
+    kiln_tensor *result = operand_from_object(PyTuple_GetItem(results, i), "jit", &backend);
+    is_fine = result && succeeded(kiln_trace_return(trace, &result, 1));
+    release_tensors(&result, 1);
+  }
+  return is_fine;
+}
+
+/* Leaves in `values` a reference to what each placeholder holds at the end. */
+static bool call_body(const FunctionCall *call, kiln_trace *trace, kiln_tensor **values) {
+  static uint64_t traces;
+  uint64_t outer = current_trace;
+  current_trace = ++traces;
+  PyObject *placeholders = tensors_to_tuple(values, call->count, call->backend);
+  PyObject *results = placeholders ? PyObject_CallFunctionObjArgs(call->body, placeholders, NULL) : NULL;
+  current_trace = outer;
+  bool is_fine = results && return_results(trace, results);
+  for (size_t i = 0; is_fine && i < call->count; i++)
+    values[i] = kiln_tensor_retain(argument(placeholders, i)->value);
+  Py_XDECREF(results);
+  Py_XDECREF(placeholders);
+  return is_fine;
+}
+
+/* Python counts its tensors' references itself, so the body runs outside the scope that it is given. */
+static kiln_status body(void *context, kiln_trace *trace, kiln_tensor **inputs, size_t count) {
+  (void)context;
+  kiln_scope_end(NULL);
+  for (size_t i = 0; i < count; i++)
+    kiln_tensor_retain(inputs[i]);
+  PyGILState_STATE state = PyGILState_Ensure();
+  bool is_fine = call_body(current_call, trace, inputs);
+  PyGILState_Release(state);
+  kiln_scope_begin();
+  for (size_t i = 0; i < count; i++) {
+    kiln_tensor *value = inputs[i];
+    kiln_scope_begin();
+    inputs[i] = kiln_scope_end(value);
+    kiln_tensor_release(value);
+  }
+  return is_fine ? KILN_OK : kiln_fail(KILN_ERROR_ARGUMENT, "the body raised an exception");
+}
+
+/* The body's own exception comes before the library's account of it. */
+static bool has_succeeded(kiln_status status) {
+  return !PyErr_Occurred() && succeeded(status);
+}
+
+static bool trace_for_inputs(FunctionCall *call) {
+  kiln_status status;
+  WITHOUT_GIL(status = kiln_function_trace(call->function, call->inputs, call->count, &call->result_count,
+                                           call->updates));
+  return has_succeeded(status);
+}
+
+/* Updates */
+
+/* The body sees its arguments as separate tensors. And Kiln never writes memory that it shares with another library,
+ * so such a tensor moves to memory of its own. */
+static bool prepare_updates(FunctionCall *call) {
+  for (size_t i = 0; i < call->count; i++) {
+    if (!call->updates[i])
+      continue;
+    for (size_t other = 0; other < call->count; other++)
+      if (other != i && base_of(argument(call->arguments, other)) == base_of(argument(call->arguments, i)))
+        return raise_status(KILN_ERROR_ARGUMENT,
+                            "jit: a tensor that is written shares its base with another argument");
+    kiln_tensor *value = call->inputs[i];
+    PyThreadState *thread = release_gil();
+    if (kiln_tensor_is_shared(value)) {
+      call->inputs[i] = kiln_clone(value);
+      kiln_tensor_release(value);
+    }
+    PyEval_RestoreThread(thread);
+  }
+  return true;
+}
+
+/* An update is in place only if the call has the one reference. Meanwhile the Tensor holds a failed one. */
+static void lend_values(const FunctionCall *call) {
+  for (size_t i = 0; i < call->count; i++) {
+    TensorObject *tensor = argument(call->arguments, i);
+    if (!call->updates[i] || tensor->view)
+      continue;
+    kiln_tensor *value = tensor->value;
+    tensor->value = kiln_allow_out_of_range(NULL);
+    release_tensors(&value, 1);
+  }
+}
+
+static bool store_updates(const FunctionCall *call, bool has_run) {
+  for (size_t i = 0; i < call->count; i++) {
+    TensorObject *tensor = argument(call->arguments, i);
+    kiln_tensor *value = call->inputs[i];
+    if (call->updates[i] && !tensor->view) {
+      call->inputs[i] = tensor->value;
+      tensor->value = value;
+    } else if (call->updates[i] && has_run) {
+      PyObject *updated = tensor_new(kiln_tensor_retain(value), call->backend);
+      has_run = updated && tensor_write(tensor, updated, NULL);
+      Py_XDECREF(updated);
+    }
+  }
+  return has_run;
+}
+
+/* Calls */
+
+static PyObject *run(FunctionCall *call) {
+  for (size_t i = 0; i < call->count; i++)
+    if (!(call->inputs[i] =
+              operand_from_object((PyObject *)argument(call->arguments, i), "jit", &call->backend)))
+      return NULL;
+  if (!streams_join() || !trace_for_inputs(call) || !prepare_updates(call))
+    return NULL;
+  kiln_tensor **results = PyMem_Calloc(call->result_count, sizeof *results);
+  if (!results)
+    return PyErr_NoMemory();
+  lend_values(call);
+  kiln_status status;
+  WITHOUT_GIL(status =
+                  kiln_function_call(call->function, call->inputs, call->count, results, call->result_count));
+  PyObject *tuple = store_updates(call, has_succeeded(status))
+                        ? tensors_to_tuple(results, call->result_count, call->backend)
+                        : NULL;
+  release_tensors(results, call->result_count);
+  PyMem_Free(results);
+  return streams_join_after(tuple);
+}
+
+/* (function, backend, body, a tuple of Tensors) to a tuple of Tensors. */
+static PyObject *function_call(PyObject *self, PyObject *arguments) {
+  (void)self;
+  FunctionCall call = {0};
+  PyObject *capsule, *results = NULL;
+  if (!PyArg_ParseTuple(arguments, "OOOO!", &capsule, &call.backend, &call.body, &PyTuple_Type,
+                        &call.arguments) ||
+      !(call.function = PyCapsule_GetPointer(capsule, CAPSULE)))
+    return NULL;
+  call.count = (size_t)PyTuple_Size(call.arguments);
+  call.inputs = PyMem_Calloc(call.count, sizeof *call.inputs);
+  call.updates = PyMem_Calloc(call.count, sizeof *call.updates);
+  if (call.inputs && call.updates) {
+    const FunctionCall *outer = current_call;
+    current_call = &call;
+    results = run(&call);
+    current_call = outer;
+    release_tensors(call.inputs, call.count);
+  } else {
+    PyErr_NoMemory();
+  }
+  PyMem_Free(call.updates);
+  PyMem_Free(call.inputs);
+  return log_deliver_after(results);
+}
+
+static void release_function(PyObject *capsule) {
+  kiln_function *function = PyCapsule_GetPointer(capsule, CAPSULE);
+  WITHOUT_GIL(kiln_function_release(function));
+}
+
+/* A backend to a function. */
+static PyObject *function_create(PyObject *self, PyObject *owner) {
+  (void)self;
+  kiln_backend *backend = backend_of(owner);
+  kiln_function *function;
+  kiln_status status;
+  if (!backend)
+    return NULL;
+  WITHOUT_GIL(status = kiln_function_create(backend, body, NULL, &function));
+  PyObject *capsule = succeeded(status) ? PyCapsule_New(function, CAPSULE, release_function) : NULL;
+  if (!capsule)
+    WITHOUT_GIL(kiln_function_release(function));
+  return capsule;
+}
+
+static PyObject *is_tracing(PyObject *self, PyObject *unused) {
+  (void)self, (void)unused;
+  return PyBool_FromLong(current_trace != 0);
+}
+
+PyMethodDef function_functions[] = {{"function_create", function_create, METH_O, NULL},
+                                    {"function_call", function_call, METH_VARARGS, NULL},
+                                    {"is_tracing", is_tracing, METH_NOARGS, NULL},
+                                    {0}};
