@@ -37,7 +37,7 @@ def test_each_binding_has_a_python_form():
 
 
 def test_each_python_op_is_compared_with_pytorch():
-    no_peer = {"compile", "default_backend", "devices", "evaluate", "jit", "load"}
+    no_peer = {"compile", "default_backend", "devices", "evaluate", "load"}
     no_peer |= {"memory_usage", "profile", "set_memory_limit", "trim"}
     public = {name: op for name, op in vars(kiln).items() if name[0] != "_"}
     ops = {name for name, op in public.items() if callable(op) and not isinstance(op, type)} - no_peer
