@@ -15,11 +15,11 @@ enum {
   FEW_QUERIES = 16,
   LEAST_TILED_HEADS = 32, /* Unless this many fit on chip, there are no dots and each query gets a program. */
   DECODED_BYTES = 32 << 10, /* Decoding takes about this much of the keys and values at a time. */
-  MOST_PARTS = 64,          /* This is attention_join's BP. */
-  SHORT_PART = 128,         /* A part of the keys has at least this many, */
-  LONG_PART = 1024,         /* or this many if every core has work without it. */
-  RAGGED_PART = 4096,       /* Longer parts of a paged cache are split further, */
-  RAGGED_WAVES = 8,         /* into up to this many waves of programs. */
+  MOST_PARTS = 64,
+  SHORT_PART = 128,   /* A part of the keys has at least this many, */
+  LONG_PART = 1024,   /* or this many if every core has work without it. */
+  RAGGED_PART = 4096, /* Longer parts of a paged cache are split further, */
+  RAGGED_WAVES = 8,   /* into up to this many waves of programs. */
   MASK_INLINED = 1 << 3,
 };
 
@@ -53,9 +53,9 @@ static void attend_by_tiles(OpCall *op, const Attention *a, Results results) {
 /* Decoding */
 
 typedef struct Decoding {
-  int64_t rows, step; /* These are the sides of a tile of scores. */
-  int64_t parts;
-  bool splits; /* The parts are joined by a second kernel, even if there is only one. */
+  int64_t rows, step;        /* These are the sides of a tile of scores. */
+  int64_t parts, most_parts; /* No length of the cache gives more than the second. */
+  bool splits;               /* The parts are joined by a second kernel, even if there is only one. */
 } Decoding;
 
 static double count_waves(const DeviceTraits *device, double programs) {
@@ -67,9 +67,8 @@ static double duration(const DeviceTraits *device, double programs, double parts
   return ceil(count_waves(device, programs * parts)) * (1 / parts + part_overhead);
 }
 
-static int64_t count_parts(const DeviceTraits *device, const Attention *a, double programs,
+static int64_t count_parts(const DeviceTraits *device, const Attention *a, double programs, int64_t keys,
                            int64_t least_keys) {
-  int64_t keys = a->options.window_before ? min64(a->keys, a->options.window_before) : a->keys;
   int best = 1;
   for (int parts = 2; parts <= min64(keys / least_keys, MOST_PARTS); parts++) {
     /* The sequences of a paged cache differ in length, and a long one must not be left to a few programs. */
@@ -95,7 +94,9 @@ static Decoding plan_decoding(const OpCall *op, const Attention *a) {
   /* Few programs always take the kernels of a split, so that a growing cache needs no new ones. */
   double programs = (double)(a->batch * groups * ceil_div(sharing_rows, plan.rows));
   bool are_few = programs < 2 * op->device->cores;
-  plan.parts = count_parts(op->device, a, programs, are_few ? SHORT_PART : LONG_PART);
+  int64_t keys = a->options.window_before ? min64(a->keys, a->options.window_before) : a->keys;
+  plan.parts = count_parts(op->device, a, programs, keys, are_few ? SHORT_PART : LONG_PART);
+  plan.most_parts = count_parts(op->device, a, programs, INT64_MAX, 1);
   plan.splits = are_few || plan.parts > 1;
   return plan;
 }
@@ -125,7 +126,8 @@ static void attend_in_decoding(OpCall *op, const Attention *a, const Pages *page
                         .check = &pages->check});
   if (plan.splits)
     op_launch(op, &(OpLaunch){&join, a->type, TENSORS(o, stats, results.o, results.lse),
-                              .defines = DEFINES({"FORM", seen.form & FORM_BIAS})});
+                              .defines = DEFINES({"FORM", seen.form & FORM_BIAS},
+                                                 {"BP", INT64_C(1) << ceil_log2(plan.most_parts)})});
 }
 
 /* The ops */
