@@ -15,7 +15,7 @@ set_target_properties(
   kiln-python
   PROPERTIES PREFIX "" OUTPUT_NAME _kiln.abi3 C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN
              BUILD_WITH_INSTALL_RPATH ON LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kiln)
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} kiln/*.py)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} kiln/*.py kiln/pytorch/*.py)
 foreach(module ${modules})
   configure_file(${module} ${module} COPYONLY)
 endforeach()

@@ -25,37 +25,43 @@ static bool take_arguments(Delivery *delivery, PyObject *tensors, PyObject *arra
   return loans_begin(delivery->loans, delivery->count, &delivery->order);
 }
 
-/* This runs without the GIL. */
-static kiln_status write_arrays(Delivery *delivery, kiln_client *client) {
+static kiln_status write_arrays(void *context, kiln_client *client) {
+  Delivery *delivery = context;
   kiln_status status = KILN_OK;
   for (size_t i = 0; i < delivery->count && status == KILN_OK; i++)
     status = kiln_handle_import_dlpack(client, (struct DLManagedTensorVersioned *)&delivery->loans[i].tensor,
                                        &delivery->destinations[i]);
   if (status == KILN_OK)
     status = kiln_evaluate_into(delivery->tensors, delivery->destinations, delivery->count);
-  if (status == KILN_OK && delivery->order.must_wait)
-    status = kiln_client_sync(client);
   for (size_t i = 0; i < delivery->count; i++)
     kiln_handle_release(delivery->destinations[i].handle);
   return status;
 }
 
-/* The arrays count as shared memory meanwhile, which orders the work with their libraries' streams. */
-static PyObject *run(Delivery *delivery) {
+PyObject *run_on_loans(const Loan *loans, const StreamOrder *order, PyObject *backend, LoanWork *work,
+                       void *context) {
   SharedMemory share;
-  if (!share_begin(delivery->loans[0].tensor.view.device, false, &share))
+  if (!share_begin(loans->tensor.view.device, false, &share))
     return NULL;
   bool is_done = streams_join();
   if (is_done) {
-    kiln_client *client = client_of(delivery->backend);
+    kiln_client *client = client_of(backend);
     kiln_status status;
-    WITHOUT_GIL(status = write_arrays(delivery, client));
-    is_done = succeeded(status);
+    WITHOUT_GIL(status = work(context, client);
+                status = status == KILN_OK && order->must_wait ? kiln_client_sync(client) : status);
+    is_done = !PyErr_Occurred() && succeeded(status);
   }
-  for (const Loan *loan = delivery->loans; is_done && loan < delivery->loans + delivery->count; loan++)
-    is_done = loan->producer.kind != PYTORCH || pytorch_mark_written(loan);
   PyObject *result = streams_join_after(is_done ? Py_NewRef(Py_None) : NULL);
   share_end(&share);
+  return result;
+}
+
+static PyObject *run(Delivery *delivery) {
+  PyObject *result =
+      run_on_loans(delivery->loans, &delivery->order, delivery->backend, write_arrays, delivery);
+  for (const Loan *loan = delivery->loans; result && loan < delivery->loans + delivery->count; loan++)
+    if (loan->producer.kind == PYTORCH && !pytorch_mark_written(loan))
+      Py_CLEAR(result);
   return result;
 }
 

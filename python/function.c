@@ -1,15 +1,20 @@
 /* Traced functions, whose body is a Python callable from a tuple of Tensors to another. */
 #include "tensors.h"
 
+#include <stdlib.h>
+
 #define CAPSULE "kiln_function"
 
 /* A body comes with each call, so that a function refers to no Python object. */
 typedef struct FunctionCall {
   PyObject *body, *backend, *arguments; /* borrowed */
+  kiln_backend *owner;
   kiln_function *function;
   size_t count, result_count;
   kiln_tensor **inputs;
   bool *updates;
+  Loan *loans;         /* for function_fill, */
+  size_t output_count; /* where the last inputs take the body's results */
 } FunctionCall;
 
 static _Thread_local const FunctionCall *current_call;
@@ -19,7 +24,8 @@ static TensorObject *argument(PyObject *tensors, size_t index) {
   return (TensorObject *)PyTuple_GetItem(tensors, (Py_ssize_t)index);
 }
 
-bool check_writable_in_trace(const TensorObject *base) {
+bool note_write(TensorObject *base) {
+  base->is_written = true;
   if (base->trace == current_trace || !current_trace)
     return true;
   return raise_status(KILN_ERROR_ARGUMENT,
@@ -39,17 +45,35 @@ static bool return_results(kiln_trace *trace, PyObject *results) {
   return is_fine;
 }
 
+static bool fill_outputs(const FunctionCall *call, PyObject *results, kiln_tensor **outputs) {
+  if (!PyTuple_Check(results) || (size_t)PyTuple_Size(results) != call->output_count)
+    return PyErr_Format(PyExc_TypeError, "a body must return a tuple with a tensor for each output");
+  for (size_t i = 0; i < call->output_count; i++) {
+    PyObject *backend = NULL;
+    kiln_tensor *result = operand_from_object((PyObject *)argument(results, i), "jit", &backend);
+    if (!result)
+      return false;
+    release_tensors(&outputs[i], 1);
+    outputs[i] = result;
+  }
+  return true;
+}
+
 /* Leaves in `values` a reference to what each placeholder holds at the end. */
-static bool call_body(const FunctionCall *call, kiln_trace *trace, kiln_tensor **values) {
+static bool call_body(const FunctionCall *call, kiln_trace *trace, kiln_tensor *const *originals,
+                      kiln_tensor **values) {
   static uint64_t traces;
   uint64_t outer = current_trace;
   current_trace = ++traces;
   PyObject *placeholders = tensors_to_tuple(values, call->count, call->backend);
   PyObject *results = placeholders ? PyObject_CallFunctionObjArgs(call->body, placeholders, NULL) : NULL;
   current_trace = outer;
-  bool is_fine = results && return_results(trace, results);
+  bool is_fine = results && (call->loans || return_results(trace, results));
   for (size_t i = 0; is_fine && i < call->count; i++)
-    values[i] = kiln_tensor_retain(argument(placeholders, i)->value);
+    values[i] = kiln_tensor_retain(argument(placeholders, i)->is_written ? argument(placeholders, i)->value
+                                                                         : originals[i]);
+  if (is_fine && call->loans)
+    is_fine = fill_outputs(call, results, values + call->count - call->output_count);
   Py_XDECREF(results);
   Py_XDECREF(placeholders);
   return is_fine;
@@ -58,12 +82,16 @@ static bool call_body(const FunctionCall *call, kiln_trace *trace, kiln_tensor *
 /* Python counts its tensors' references itself, so the body runs outside the scope that it is given. */
 static kiln_status body(void *context, kiln_trace *trace, kiln_tensor **inputs, size_t count) {
   (void)context;
+  kiln_tensor **originals = calloc(count + 1, sizeof *originals);
+  if (!originals)
+    return kiln_fail(KILN_ERROR_MEMORY, "out of host memory");
   kiln_scope_end(NULL);
   for (size_t i = 0; i < count; i++)
-    kiln_tensor_retain(inputs[i]);
+    originals[i] = kiln_tensor_retain(inputs[i]);
   PyGILState_STATE state = PyGILState_Ensure();
-  bool is_fine = call_body(current_call, trace, inputs);
+  bool is_fine = call_body(current_call, trace, originals, inputs);
   PyGILState_Release(state);
+  free(originals);
   kiln_scope_begin();
   for (size_t i = 0; i < count; i++) {
     kiln_tensor *value = inputs[i];
@@ -187,6 +215,58 @@ static PyObject *function_call(PyObject *self, PyObject *arguments) {
   return log_deliver_after(results);
 }
 
+/* Calls on other libraries' arrays */
+
+static kiln_status call_on_loans(void *context, kiln_client *client) {
+  (void)client;
+  FunctionCall *call = context;
+  for (size_t i = 0; i < call->count; i++)
+    call->inputs[i] =
+        kiln_from_dlpack(call->owner, (struct DLManagedTensorVersioned *)&call->loans[i].tensor);
+  kiln_status status = kiln_function_call(call->function, call->inputs, call->count, NULL, 0);
+  for (size_t i = 0; i < call->count; i++)
+    kiln_tensor_release(call->inputs[i]);
+  return status;
+}
+
+static PyObject *fill(FunctionCall *call, PyObject *outputs) {
+  size_t first_output = call->count - call->output_count;
+  for (size_t i = 0; i < call->count; i++)
+    call->loans[i] =
+        i < first_output
+            ? (Loan){.array = (PyObject *)argument(call->arguments, i), .name = "input", .use = READ}
+            : (Loan){
+                  .array = (PyObject *)argument(outputs, i - first_output), .name = "output", .use = WRITE};
+  StreamOrder order;
+  const FunctionCall *outer = current_call;
+  current_call = call;
+  PyObject *result = loans_begin(call->loans, call->count, &order)
+                         ? run_on_loans(call->loans, &order, call->backend, call_on_loans, call)
+                         : NULL;
+  current_call = outer;
+  loans_end(call->loans, call->count);
+  return result;
+}
+
+/* (function, backend, body, a tuple of arrays, a tuple of one or more arrays that take the results) to None. */
+static PyObject *function_fill(PyObject *self, PyObject *arguments) {
+  (void)self;
+  FunctionCall call = {0};
+  PyObject *capsule, *outputs;
+  if (!PyArg_ParseTuple(arguments, "OOOO!O!", &capsule, &call.backend, &call.body, &PyTuple_Type,
+                        &call.arguments, &PyTuple_Type, &outputs) ||
+      !(call.function = PyCapsule_GetPointer(capsule, CAPSULE)) || !(call.owner = backend_of(call.backend)))
+    return NULL;
+  call.output_count = (size_t)PyTuple_Size(outputs);
+  call.count = (size_t)PyTuple_Size(call.arguments) + call.output_count;
+  call.inputs = PyMem_Calloc(call.count, sizeof *call.inputs);
+  call.loans = PyMem_Calloc(call.count, sizeof *call.loans);
+  PyObject *result = call.inputs && call.loans ? fill(&call, outputs) : PyErr_NoMemory();
+  PyMem_Free(call.loans);
+  PyMem_Free(call.inputs);
+  return log_deliver_after(result);
+}
+
 static void release_function(PyObject *capsule) {
   kiln_function *function = PyCapsule_GetPointer(capsule, CAPSULE);
   WITHOUT_GIL(kiln_function_release(function));
@@ -214,5 +294,6 @@ static PyObject *is_tracing(PyObject *self, PyObject *unused) {
 
 PyMethodDef function_functions[] = {{"function_create", function_create, METH_O, NULL},
                                     {"function_call", function_call, METH_VARARGS, NULL},
+                                    {"function_fill", function_fill, METH_VARARGS, NULL},
                                     {"is_tracing", is_tracing, METH_NOARGS, NULL},
                                     {0}};

@@ -136,7 +136,7 @@ static PyObject *assign(PyObject *self, PyObject *arguments) {
 static PyObject *become(PyObject *self, PyObject *other) {
   if (!is_tensor(other) || !are_bases_in_one_order((TensorObject *)self, (TensorObject *)other))
     return write_in_order(self, other, NULL);
-  if (!check_writable_in_trace((TensorObject *)self))
+  if (!note_write((TensorObject *)self))
     return NULL;
   kiln_tensor *old = ((TensorObject *)self)->value;
   ((TensorObject *)self)->value = kiln_tensor_retain(((TensorObject *)other)->value);

@@ -33,6 +33,7 @@ typedef struct TensorObject {
   TensorView *view;
   PyObject *backend;
   uint64_t trace;    /* the `current_trace` in which it was made */
+  bool is_written;   /* Its value may also be replaced by the same elements in another order. */
   bool is_row_major; /* as far as views can tell: see views.c */
 } TensorObject;
 
@@ -99,10 +100,19 @@ extern PyMethodDef function_functions[];
 /* Numbers the body that this thread is tracing, or is 0. */
 extern _Thread_local uint64_t current_trace;
 
-/* A write from a body to an older tensor would happen only as it is traced. */
-bool check_writable_in_trace(const TensorObject *base);
+/* Comes before each write. One from a body to an older tensor is refused, as it would happen only in tracing. */
+bool note_write(TensorObject *base);
 
-/* deliver.c: (a tuple of Tensors, a tuple of as many arrays) to None. */
+/* deliver.c */
+
+/* It runs without the GIL. */
+typedef kiln_status LoanWork(void *context, kiln_client *client);
+
+/* Gives None. The arrays count as shared memory meanwhile, which orders the work with their libraries' streams. */
+PyObject *run_on_loans(const Loan *loans, const StreamOrder *order, PyObject *backend, LoanWork *work,
+                       void *context);
+
+/* (a tuple of Tensors, a tuple of as many arrays) to None. */
 PyObject *evaluate_into(PyObject *self, PyObject *arguments);
 
 /* transfer.c */

@@ -176,7 +176,7 @@ static bool take_part(PyObject *part, PyObject **backend, ViewWrite *write) {
 
 bool tensor_write(TensorObject *tensor, PyObject *value, PyObject *part) {
   TensorView view = view_of(tensor, tensor->value);
-  if (!check_writable_in_trace(view.base))
+  if (!note_write(view.base))
     return false;
   if (view.is_broadcast)
     return raise_status(

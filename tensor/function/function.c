@@ -2,7 +2,6 @@
 #include "tensor/function/program.h"
 
 #include "ir/specialization_rules.h"
-#include "runtime/view.h"
 
 #include <stdlib.h>
 
@@ -53,10 +52,14 @@ void kiln_function_release(kiln_function *function) {
 
 /* Programs */
 
-static View view_of(const kiln_tensor *x) {
+typedef struct Span {
+  uintptr_t low, high;
+} Span;
+
+static Span span_of(const kiln_tensor *x) {
   Strided span = input_span(&x->layout);
   uintptr_t low = (uintptr_t)x->node->handle->address + (uintptr_t)(span.offset * bytes_of(x->type));
-  return (View){.low = low, .high = low + (uintptr_t)(span.shape[0] * bytes_of(x->type))};
+  return (Span){low, low + (uintptr_t)(span.shape[0] * bytes_of(x->type))};
 }
 
 static Hash signature_of(Tensors inputs) {
@@ -64,7 +67,7 @@ static Hash signature_of(Tensors inputs) {
   for (size_t i = 0; i < inputs.count; i++) {
     const kiln_tensor *x = inputs.items[i];
     int64_t facts[3 + 2 * KILN_MAX_RANK] = {x->type, x->allows_out_of_range,
-                                            (int64_t)(view_of(x).low % VECTOR_ALIGNMENT)};
+                                            (int64_t)(span_of(x).low % VECTOR_ALIGNMENT)};
     for (int axis = 0; axis < x->layout.rank; axis++) {
       facts[3 + 2 * axis] = x->layout.shape[axis];
       facts[4 + 2 * axis] = x->layout.shape[axis] > 1 ? x->layout.strides[axis] : 0;
@@ -146,7 +149,7 @@ static void evaluate_inputs(FunctionCall *call) {
 
 /* A result is updated in the memory of its input. That is the caller's to write if it was imported, or if nothing else
  * has it; otherwise the input is first replaced by a copy. */
-static void make_writable(FunctionCall *call, size_t index) {
+static void make_writable(FunctionCall *call, size_t index, const Span *spans) {
   OpCall *op = &call->op;
   kiln_tensor *x = call->inputs[index];
   GraphNode *node = x->node;
@@ -157,12 +160,10 @@ static void make_writable(FunctionCall *call, size_t index) {
   } else if (is_callers && node->handle->is_read_only) {
     op_fail(op, "input %zu is updated, but was imported as read-only", index);
   } else if (is_callers) {
-    View view = view_of(x);
-    for (size_t i = 0; i < call->count; i++) {
-      View other = view_of(call->inputs[i]);
-      if (i != index && spans_meet(&view, &other))
+    for (size_t i = 0; i < call->count; i++)
+      if (i != index && spans[i].low < spans[index].high && spans[index].low < spans[i].high &&
+          size_of(call->inputs[i]))
         op_fail(op, "input %zu is updated, but overlaps input %zu", index, i);
-    }
   } else if (x == call->given[index] && x->owners == 1 && node->holders == 1 &&
              kiln_handle_can_mut(node->handle)) {
     op_check(op, settle_readers(op->backend, node));
@@ -171,7 +172,7 @@ static void make_writable(FunctionCall *call, size_t index) {
   } else {
     /* The copy starts as far from a vector's boundary as the input does, so that the program suits it. */
     Strided span = input_span(&x->layout), layout = x->layout;
-    int64_t lead = (int64_t)(view_of(x).low % VECTOR_ALIGNMENT) / bytes_of(x->type);
+    int64_t lead = (int64_t)(span_of(x).low % VECTOR_ALIGNMENT) / bytes_of(x->type);
     kiln_tensor *copy = op_empty(op, KILN_SHAPE(lead + span.shape[0]), x->type);
     layout.offset += lead - span.offset;
     op_store(op, call->inputs[index] = op_view(op, copy, &layout), x);
@@ -258,13 +259,23 @@ static void run(FunctionCall *call, kiln_tensor **replaced, kiln_tensor **result
   if ((size_t)program->result_count != result_count)
     op_fail(op, "it has %d results, but was given room for %zu", program->result_count, result_count);
   bool is_shared_read = false;
+  Span *spans = program->has_updates ? calloc(call->count, sizeof *spans) : NULL;
+  if (program->has_updates && !spans)
+    op_check(op, out_of_host_memory());
+  for (size_t i = 0; spans && i < call->count; i++)
+    spans[i] = span_of(call->inputs[i]);
   for (size_t i = 0; i < call->count && op_ok(op); i++) {
     is_shared_read |= is_shared(call->inputs[i]->node);
-    if (program->updates[i])
-      make_writable(call, i);
+    if (spans && program->updates[i])
+      make_writable(call, i, spans);
   }
+  free(spans);
   if (op_ok(op))
     program_run(op, program, (Tensors){call->inputs, call->count}, results);
+  /* Whoever shares an updated input reads it with no call that could report a bad index. */
+  for (size_t i = 0; i < call->count && op_ok(op); i++)
+    if (program->updates[i] && call->inputs[i]->node->taint && is_shared(call->inputs[i]->node))
+      op_await_checks(op, call->inputs[i]->node);
   if (is_shared_read)
     op_finish_host_access(op);
   for (size_t i = 0; i < call->count && op_ok(op); i++)

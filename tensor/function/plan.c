@@ -13,6 +13,7 @@ typedef struct Planning {
   kiln_tensor **results;    /* as the program computes them */
   kiln_tensor **values;     /* by input: its new value, or NULL */
   kiln_tensor **deliveries; /* by input: a copy of that value into the input's memory */
+  int *homes;               /* by input: the buffer that simply lies in its memory, or NO_BUFFER */
   GraphNode **wanted;       /* room for all the results and values */
 } Planning;
 
@@ -87,6 +88,20 @@ static kiln_tensor *own_copy(OpCall *op, kiln_tensor *x) {
   return x;
 }
 
+/* An input that is only written needs no delivery, if its value is computed just as it lies. */
+static bool is_only_filled(const Planning *p, int input) {
+  const Strided *layout = &p->trace->layouts[input];
+  return !p->trace->are_read[input] && layout_covers(layout, layout_size(layout));
+}
+
+static kiln_tensor *laid_out(OpCall *op, kiln_tensor *x, const Strided *layout) {
+  if (!op_ok(op) || (layout_equal(&x->layout, layout) && x->node->size == size_of(x)))
+    return x;
+  kiln_tensor *copy = op_view(op, op_empty(op, KILN_SHAPE(size_of(x)), x->type), layout);
+  op_store(op, copy, x);
+  return copy;
+}
+
 /* The delivery writes through a placeholder of its own, so the planner sees no conflict with the input's readers.
  * It is planned after all of them. */
 static void describe_update(Planning *p, int input) {
@@ -97,6 +112,8 @@ static void describe_update(Planning *p, int input) {
     return;
   if (!value->node->is_traced || is_placeholder(value->node) || is_updated(p, value->node))
     value = own_copy(op, value);
+  if (is_only_filled(p, input))
+    value = laid_out(op, value, layout);
   Strided whole = layout_dense(input_span(layout).shape, 1);
   kiln_tensor *memory =
       op_copy(op, op_placeholder(op, &p->trace->tracing, input, value->type, whole.shape[0], &whole));
@@ -140,7 +157,7 @@ static void describe_wanted(Planning *p) {
   if (op_ok(op))
     fold_constants(op);
   for (int i = 0; i < p->trace->input_count && op_ok(op); i++)
-    if (p->values[i])
+    if (p->values[i] && p->trace->are_read[i])
       set_heir(p, i, true);
 }
 
@@ -178,6 +195,21 @@ static bool disinherit(const Planning *p) {
   return has_any;
 }
 
+/* The buffer of the input's value, if it can lie in that input's memory and need not lie anywhere else. */
+static int find_home(const Planning *p, int input) {
+  const Planner *planner = p->op->backend->planner;
+  if (!p->values[input] || !is_only_filled(p, input))
+    return NO_BUFFER;
+  int root = root_of(&planner->schedule, p->values[input]->node->notes.buffer);
+  bool is_free = is_pending(planner->nodes.items[root]);
+  for (int i = 0; is_free && i < input; i++)
+    is_free = p->homes[i] != root;
+  for (int i = 0; is_free && i < p->trace->result_count; i++)
+    is_free = !is_traced(p->results[i]) || is_placeholder(p->results[i]->node) ||
+              root_of(&planner->schedule, p->results[i]->node->notes.buffer) != root;
+  return is_free ? root : NO_BUFFER;
+}
+
 static kiln_status plan_launches(const Planning *p) {
   Planner *planner = p->op->backend->planner;
   size_t count = 0;
@@ -192,9 +224,11 @@ static kiln_status plan_launches(const Planning *p) {
     TRY(planner_plan(planner, p->wanted, count));
   } while (disinherit(p));
   count = 0;
-  for (int i = 0; i < p->trace->input_count; i++)
-    if (p->values[i] && !is_in_place(p, i))
+  for (int i = 0; i < p->trace->input_count; i++) {
+    p->homes[i] = find_home(p, i);
+    if (p->values[i] && p->homes[i] == NO_BUFFER && !is_in_place(p, i))
       p->wanted[count++] = p->deliveries[i]->node;
+  }
   return planner_plan(planner, p->wanted, count);
 }
 
@@ -225,6 +259,9 @@ static kiln_status place_inputs(const Planning *p) {
       program->places[i].region = add_region(program, node->handle, node->handle->size);
     }
   }
+  for (int i = 0; i < program->input_count; i++)
+    if (p->homes[i] != NO_BUFFER)
+      program->places[p->homes[i]].region = i;
   return KILN_OK;
 }
 
@@ -300,12 +337,14 @@ void program_plan(OpCall *op, kiln_trace *trace, Program *program) {
   size_t inputs = (size_t)trace->input_count, results = (size_t)trace->result_count;
   kiln_tensor **tensors = calloc(results + 2 * inputs + 1, sizeof *tensors);
   GraphNode **wanted = calloc(results + inputs + 1, sizeof *wanted);
+  int *homes = calloc(inputs + 1, sizeof *homes);
   program->input_count = trace->input_count;
   program->random_count = trace->tracing.random_count;
   program->updates = calloc(inputs + 1, sizeof *program->updates);
   program->results = calloc(results + 1, sizeof *program->results);
-  if (tensors && wanted && program->updates && program->results) {
-    Planning planning = {op, trace, program, tensors, tensors + results, tensors + results + inputs, wanted};
+  if (tensors && homes && wanted && program->updates && program->results) {
+    Planning planning = {op,    trace, program, tensors, tensors + results, tensors + results + inputs,
+                         homes, wanted};
     program->result_count = trace->result_count;
     describe_wanted(&planning);
     if (op_ok(op))
@@ -313,6 +352,7 @@ void program_plan(OpCall *op, kiln_trace *trace, Program *program) {
   } else {
     op_check(op, out_of_host_memory());
   }
+  free(homes);
   free(wanted);
   free(tensors);
 }

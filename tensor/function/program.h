@@ -71,6 +71,7 @@ struct kiln_trace {
   Tracing tracing;
   int input_count, result_count;
   Strided *layouts;      /* by input: its placeholder's */
+  bool *are_read;        /* by input: whether anything that is wanted depends on it */
   kiln_tensor **updates; /* by input: its new value, or NULL */
   kiln_tensor **results;
 };

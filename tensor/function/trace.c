@@ -27,6 +27,7 @@ void trace_free(kiln_trace *trace) {
   kiln_tensor_release(trace->tracing.random_state);
   free(trace->results);
   free(trace->updates);
+  free(trace->are_read);
   free(trace->layouts);
 }
 
@@ -83,15 +84,19 @@ static kiln_status make_placeholders(kiln_trace *trace, Tensors examples, kiln_t
 kiln_status trace_body(kiln_backend *backend, kiln_body *body, void *context, Tensors examples,
                        kiln_trace *trace) {
   *trace = (kiln_trace){{backend, .random_input = (int)examples.count + REGION_RANDOM},
-                        .layouts = calloc(examples.count + 1, sizeof(Strided))};
+                        .layouts = calloc(examples.count + 1, sizeof(Strided)),
+                        .are_read = calloc(examples.count + 1, sizeof(bool))};
   kiln_tensor **placeholders = calloc(examples.count + 1, sizeof *placeholders);
-  kiln_status status = placeholders && trace->layouts ? KILN_OK : out_of_host_memory();
+  kiln_status status = placeholders && trace->layouts && trace->are_read ? KILN_OK : out_of_host_memory();
   Tracing *outer = tracing_begin(&trace->tracing);
   if (status == KILN_OK)
     status = make_placeholders(trace, examples, placeholders);
   if (status == KILN_OK)
     status = trace_inline(body, context, placeholders, examples.count, trace);
   tracing_end(outer);
+  for (size_t i = 0; status == KILN_OK && i < examples.count; i++)
+    trace->are_read[i] =
+        placeholders[i]->owners > 1 || placeholders[i]->node->holders > 1 || placeholders[i]->node->uses;
   for (size_t i = 0; placeholders && i < examples.count; i++)
     kiln_tensor_release(placeholders[i]);
   free(placeholders);

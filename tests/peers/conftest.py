@@ -10,6 +10,7 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="Kiln's device; PyTorch stays on the CPU")
     parser.addoption("--rounds", type=int, default=4, help="random problems for each op; types take turns")
     parser.addoption("--seed", type=int, default=0, help="for other problems")
+    parser.addoption("--all-ops", action="store_true", help="all of PyTorch's op_db, rather than a sample")
 
 
 def pytest_generate_tests(metafunc):

@@ -101,6 +101,13 @@ def test_updates_that_need_each_others_old_values(on):
         trade(b[0], b[1], c)
 
 
+def test_reshaping_an_argument_is_no_write_to_it():
+    windows = kiln.from_dlpack(
+        np.lib.stride_tricks.as_strided(np.arange(4), (2, 3), (8, 8)), assume_unchanged=True
+    )
+    assert kiln.jit(lambda x: kiln.reshape(x, (6,)) + 1)(windows).tolist() == [1, 2, 3, 2, 3, 4]
+
+
 def test_each_call_draws_what_eager_ops_would(backend):
     def noise():
         return kiln.uniform(5, device=backend) + kiln.normal(5, device=backend)

@@ -1,0 +1,40 @@
+"""Kiln as a back end of `torch.compile`. Importing this imports PyTorch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from .._errors import ArgumentError
+from . import _attention, _indexing, _layers, _pointwise, _reductions, _shapes  # noqa: F401
+from ._lowering import decompositions
+from ._partition import partition
+
+__all__ = ["backend"]
+
+
+def backend(
+    graph: torch.fx.GraphModule, examples: Sequence[object], *, options: Mapping[str, object] | None = None
+) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="kiln")` calls.
+
+    An op that Kiln lacks runs in PyTorch, with a warning in the log, unless `options={"fallback": False}`
+    makes that an error.
+    """
+    settings = {"fallback": True, **(options or {})}
+    if unknown := settings.keys() - {"fallback"}:
+        raise ArgumentError(f"the back end has no option {min(unknown)!r}")
+
+    def compile_graph(module: torch.fx.GraphModule, _examples: Sequence[object]) -> Any:
+        return make_boxed_func(partition(module, bool(settings["fallback"])).forward)
+
+    compile_model = aot_autograd(
+        fw_compiler=compile_graph,
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+    )
+    compiled: Callable[..., Any] = compile_model(graph, examples)
+    return compiled

@@ -1,0 +1,107 @@
+"""The table of lowerings, each of which writes one ATen op with Kiln's.
+
+A lowering takes what the op must give, and then the op's own arguments, with Kiln's tensors for PyTorch's.
+Its results are reshaped and cast to what PyTorch expects. It is not called if they are all empty.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+import kiln
+from kiln import DType, Tensor
+
+TYPES = {getattr(torch, dtype.name): dtype for dtype in DType}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Expected(NamedTuple):
+    """An op's result, or the first of several."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    device: kiln.Backend
+
+
+class Lowering(NamedTuple):
+    function: Callable[..., Any]
+    applies: Callable[..., bool] | None
+    """It takes the op's arguments, with fake tensors."""
+    results: int | None
+    """Any results past this many are placeholders for the backward op, whose lowering ignores them."""
+    ignores: frozenset[str]
+    is_random: bool
+
+
+LOWERINGS: dict[object, Lowering] = {}
+
+
+def _find(name: str) -> Any:
+    """The op for "add.Tensor", "abs" or "prims::iota"; None if this release of PyTorch has none."""
+    space, _, name = name.rpartition("::")
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(getattr(torch.ops, space or "aten"), packet, None), overload or "default", None)
+
+
+def lowers(
+    names: str,
+    *,
+    applies: Callable[..., bool] | None = None,
+    results: int | None = None,
+    ignores: str = "",
+    is_random: bool = False,
+) -> Callable[[_Function], _Function]:
+    """Registers a lowering for each of the ops, whose names are separated by spaces."""
+
+    def register(function: _Function) -> _Function:
+        for op in filter(None, map(_find, names.split())):
+            LOWERINGS[op] = Lowering(function, applies, results, frozenset(ignores.split()), is_random)
+        return function
+
+    return register
+
+
+# PyTorch can write these with simpler ops, though its core set keeps them whole.
+_ALSO_DECOMPOSED = """
+    _batch_norm_with_update_functional addmv addr bucketize dist elu hardtanh index_add index_copy index_fill
+    lerp linalg_vector_norm log_sigmoid_forward logaddexp narrow_copy nll_loss2d_forward permute_copy
+    reflection_pad1d_backward reflection_pad2d_backward renorm std_mean unbind_copy vdot view_copy
+"""
+
+
+@functools.cache
+def decompositions() -> dict[object, Callable[..., Any]]:
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
+    return {op: rule for op, rule in {**core_aten_decompositions(), **more}.items() if op not in LOWERINGS}
+
+
+def cast(x: Any, dtype: DType) -> Any:
+    """A tensor or a number as PyTorch converts it, so an integer wraps. None stays None."""
+    if x is None or isinstance(x, Tensor):
+        return x if x is None else kiln.astype(x, dtype, copy=False)
+    if dtype is DType.bool or dtype.is_floating_point:
+        return bool(x) if dtype is DType.bool else float(x)
+    limits = kiln.iinfo(dtype)
+    return (int(x) - limits.min) % (1 << limits.bits) + limits.min
+
+
+def tensor_of(x: Any, dtype: DType, device: kiln.Backend) -> Tensor:
+    """A number that overflows a float type becomes an infinity."""
+    if not isinstance(x, Tensor):
+        wide = DType.float64 if dtype.is_floating_point else dtype
+        x = kiln.full((), cast(x, dtype), dtype=wide, device=device)
+    return kiln.astype(x, dtype, copy=False)
+
+
+def widened(x: Any) -> Any:
+    """In the type in which PyTorch computes on it."""
+    return cast(x, DType.float32) if x is not None and x.dtype in (DType.float16, DType.bfloat16) else x
+
+
+def with_axis(x: Tensor) -> Tensor:
+    """PyTorch lets a tensor of rank 0 have the axis 0."""
+    return x if x.ndim else kiln.reshape(x, (1,))
