@@ -122,9 +122,14 @@ Survey survey_edge(kiln_backend *backend, const Edge *edge) {
   return surveyor.found;
 }
 
+/* A cut is large, so it stays out of the frames of functions that recurse. */
+__attribute__((noinline)) static bool can_cut(const GraphNode *concat, const Strided *layout) {
+  return concat_cut(concat, layout, &(ConcatCut){0});
+}
+
 static bool composes(const GraphNode *node, const Strided *layout, int *budget) {
   if (node->kind == GRAPH_POINTWISE && node->is_concat)
-    return concat_cut(node, layout, &(ConcatCut){0});
+    return can_cut(node, layout);
   for (int i = 0; node->kind == GRAPH_POINTWISE && i < node->operand_count && (*budget)-- > 0; i++) {
     Strided seen;
     if (!layout_compose(layout, &node->operands[i].layout, &seen) ||
