@@ -96,6 +96,9 @@ kiln_tensor *op_end(OpCall *op, kiln_tensor *result);
 /* For several results, which replace those in the array. Each is a failed tensor if the op has failed. */
 kiln_status op_end_all(OpCall *op, kiln_tensor **results, size_t count);
 
+/* As op_end_all, but gives up to 5 results to those of `wanted` that are not NULL, and drops the others. */
+kiln_status op_end_wanted(OpCall *op, kiln_tensor *const *results, kiln_tensor **const *wanted, int count);
+
 /* Fails with KILN_ERROR_ARGUMENT. The text follows a prefix such as "conv(f32[1, 3, 8, 8], f32[4, 2, 3, 3]):
  * ", which names the op that the user called, even from within another. */
 kiln_tensor *op_fail(OpCall *op, const char *format, ...) PRINTF_LIKE(2);

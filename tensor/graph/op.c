@@ -185,6 +185,20 @@ kiln_status op_end_all(OpCall *op, kiln_tensor **results, size_t count) {
   return status;
 }
 
+kiln_status op_end_wanted(OpCall *op, kiln_tensor *const *results, kiln_tensor **const *wanted, int count) {
+  enum { MAX_RESULTS = 5 };
+  kiln_tensor *kept[MAX_RESULTS] = {0};
+  size_t kept_count = 0;
+  for (int i = 0; i < count; i++)
+    if (wanted[i])
+      kept[kept_count++] = results[i];
+  kiln_status status = op_end_all(op, kept, kept_count);
+  for (int i = 0, next = 0; i < count; i++)
+    if (wanted[i])
+      *wanted[i] = kept[next++];
+  return status;
+}
+
 kiln_tensor *op_end(OpCall *op, kiln_tensor *result) {
   op_end_all(op, &result, 1);
   return result;

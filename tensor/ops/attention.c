@@ -2,7 +2,6 @@
  * are untimed, so that a growing cache never waits for the tuner. */
 #include "base/bits.h"
 #include "tensor/ops/attention_problem.h"
-#include "tensor/ops/windows.h"
 
 #include <math.h>
 

@@ -2,7 +2,6 @@
 #include "tensor/ops/lookup.h"
 #include "tensor/ops/nonzero.h"
 #include "tensor/ops/sort.h"
-#include "tensor/ops/windows.h"
 
 #include <inttypes.h>
 

@@ -4,7 +4,6 @@
 
 #include "base/bits.h"
 #include "tensor/ops/along.h"
-#include "tensor/ops/windows.h"
 
 #include <inttypes.h>
 

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { VOLUME_RANK = 2 + KILN_MAX_SPATIAL_RANK, MAX_RESULTS = 5 };
+enum { VOLUME_RANK = 2 + KILN_MAX_SPATIAL_RANK };
 
 /* Checks */
 
@@ -170,17 +170,4 @@ void define_tiles(DefineList *list, const kiln_tensor *result) {
       is_channels_last(result) ? channels >= min64(SHORT, width) : width < min64(SHORT / 2, channels);
   define(list, "BY_CHANNEL", by_channel);
   define(list, "LANES", lanes_for(by_channel ? channels : width));
-}
-
-kiln_status op_end_wanted(OpCall *op, kiln_tensor *const *results, kiln_tensor **const *wanted, int count) {
-  kiln_tensor *kept[MAX_RESULTS] = {0};
-  size_t kept_count = 0;
-  for (int i = 0; i < count; i++)
-    if (wanted[i])
-      kept[kept_count++] = results[i];
-  kiln_status status = op_end_all(op, kept, kept_count);
-  for (int i = 0, next = 0; i < count; i++)
-    if (wanted[i])
-      *wanted[i] = kept[next++];
-  return status;
 }

@@ -84,7 +84,4 @@ int64_t lanes_for(int64_t size);
 /* Adds BY_CHANNEL and LANES, for a kernel whose programs write tiles of `result`. */
 void define_tiles(DefineList *list, const kiln_tensor *result);
 
-/* As op_end_all, but gives up to 5 results to those of `wanted` that are not NULL, and drops the others. */
-kiln_status op_end_wanted(OpCall *op, kiln_tensor *const *results, kiln_tensor **const *wanted, int count);
-
 #endif
