@@ -6,10 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import kiln
 import kiln.pytorch
+from kiln.pytorch._partition import partition
 
 
 @pytest.fixture(autouse=True)
@@ -120,6 +122,18 @@ def test_an_op_that_kiln_lacks_is_reported(caplog):
     torch._dynamo.reset()
     with pytest.raises(Exception, match=r"fallback is off: aten\.lgamma"):
         compiled(function)(x)
+
+
+def test_results_of_one_op_on_both_sides_of_a_fallback():
+    def function(x):
+        both = torch.ops.aten.max.dim(x, 1)
+        return both[0].lgamma() + both[1]
+
+    x = torch.rand(3, 4) + 1
+    graph = make_fx(function, tracing_mode="fake")(x)
+    nodes = {node.name: node for node in graph.graph.nodes}
+    nodes["lgamma"].append(nodes["getitem_1"])
+    assert_close(partition(graph, allows_fallback=True)(x), function(x))
 
 
 def test_a_bad_index_is_an_error_of_that_call():

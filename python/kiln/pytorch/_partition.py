@@ -132,7 +132,7 @@ class _Partition:
         return True
 
     def _add(self, node: Node) -> None:
-        if self._add_unread_result(node):
+        if node in self._lowered or node in self._copies or self._add_unread_result(node):
             return
         if self._can_lower(node):
             self._lowered.add(node)
@@ -142,6 +142,10 @@ class _Partition:
                     self._flush(node)
                     self._device = device
                 self._pending[node] = None
+                # Only tensors can leave a segment, so several results are taken apart within theirs.
+                for user in node.users:
+                    if user.target is operator.getitem:
+                        self._add(user)
             return
         fake = _fake(node)
         if isinstance(fake, SYMBOLIC) and fake.node.expr in self._sizes:
