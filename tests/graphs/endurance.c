@@ -12,7 +12,7 @@
 #include <sys/resource.h>
 
 enum { THREADS = 8, BACKENDS = 2, GRAPHS = 12, FIRST_SEED = 1000, WARM_OPS = 100000, OPS = 1000000 };
-enum { KIB = 1024, MIB = KIB * KIB };
+enum { LONGEST_CHAIN = 1023, KIB = 1024, MIB = KIB * KIB };
 
 static const GraphOptions options = {.max_elements = 200};
 static kiln_backend *backends[BACKENDS];
@@ -100,7 +100,11 @@ static void a_million_ops_leave_memory_flat(void) {
     backends[i] = open_backend(test_device());
   for (int i = 0; i < GRAPHS; i++)
     right_outcomes[i] = run_graph(backends[0], FIRST_SEED + (uint64_t)i, options);
-  tally = kiln_from_host(backends[0], &(int64_t){0}, NULL, 0, KILN_I64);
+  /* The planner keeps its lists, so it first gets the longest chain that a reading can meet. */
+  tally = kiln_from_host(backends[0], &(int64_t){-LONGEST_CHAIN}, NULL, 0, KILN_I64);
+  for (int i = 0; i < LONGEST_CHAIN; i++)
+    count_graph();
+  CHECK_INT(read_tally(), 0);
 
   Footprint before = footprint_after(WARM_OPS), after = footprint_after(OPS);
   printf("%ld graphs; the heap went from %ld to %ld KiB, the peak resident size from %ld to %ld KiB, and the "
