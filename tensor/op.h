@@ -190,7 +190,7 @@ kiln_tensor *op_pointwise(OpCall *op, OpKernel *function, kiln_type type, Tensor
 /* Joins tensors whose other axes agree, in that type. Up to 8 go through op_concat_few, which always fuses with
  * the work before and after it, at the cost of computing every part for each element. */
 kiln_tensor *op_concat(OpCall *op, Tensors parts, int axis, kiln_type type);
-kiln_tensor *op_concat_few(OpCall *op, Tensors parts, int axis, kiln_type type);
+kiln_tensor *op_concat_few(OpCall *op, Tensors given, int axis, kiln_type type);
 
 /* Launches */
 

@@ -94,7 +94,7 @@ kiln_status trace_body(kiln_backend *backend, kiln_body *body, void *context, Te
   if (status == KILN_OK)
     status = trace_inline(body, context, placeholders, examples.count, trace);
   tracing_end(outer);
-  for (size_t i = 0; status == KILN_OK && i < examples.count; i++)
+  for (size_t i = 0; status == KILN_OK && i < examples.count && placeholders[i]; i++)
     trace->are_read[i] =
         placeholders[i]->owners > 1 || placeholders[i]->node->holders > 1 || placeholders[i]->node->uses;
   for (size_t i = 0; placeholders && i < examples.count; i++)

@@ -128,7 +128,7 @@ static void regroup_part(FusionGroup *group, int step, const MergedAxis *runs, i
   while (run < count - 1 && part->axes != 1U << runs[run].outer)
     run++;
   part->axes = (uint16_t)(1U << (rank - count + run));
-  if (part->operand_count)
+  if (part->operand_count && count > 0)
     group->values[step - 1].scalar.bits *= (Bits)outer_unit(group, &runs[run]);
 }
 

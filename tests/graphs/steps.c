@@ -341,7 +341,7 @@ static void add_joining(Graph *g, int x) {
 
 /* The pieces of x in another order, some changed on the way. It keeps x's shape, so that more fuses with it. */
 static void add_rolling(Graph *g, int x) {
-  int axis = below(g, shape_of(g, x).rank), count = 2 + below(g, 3), pieces[4];
+  int axis = below(g, shape_of(g, x).rank), count = 2 + below(g, 3), pieces[4] = {0};
   int64_t size = shape_of(g, x).sizes[axis], start = 0;
   kiln_tensor *parts[4];
   for (int i = count - 1; i >= 0; i--) {
