@@ -18,8 +18,7 @@ from kiln.pytorch._partition import partition
 def _afresh(device):
     torch._dynamo.reset()
     torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32 = False
-    with torch.device(device):
+    with torch.device(device), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
 
 
