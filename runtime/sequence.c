@@ -222,6 +222,7 @@ static bool note_addresses(Channel *channel, Sequence *sequence, kiln_status *st
 }
 
 typedef struct SequenceRun {
+  kiln_client *client;
   Sequence *sequence;
   const Region *regions;
   bool must_finish;
@@ -271,14 +272,9 @@ static kiln_status run_work(Channel *channel, void *context) {
   return status;
 }
 
-typedef struct SequenceCall {
-  kiln_client *client;
-  SequenceRun run;
-} SequenceCall;
-
 static kiln_status call_channel(void *context) {
-  SequenceCall *call = context;
-  return client_call(call->client, run_work, &call->run);
+  SequenceRun *run = context;
+  return client_call(run->client, run_work, run);
 }
 
 kiln_status sequence_run(kiln_client *client, Sequence *sequence, const Region *regions, bool must_finish) {
@@ -287,5 +283,5 @@ kiln_status sequence_run(kiln_client *client, Sequence *sequence, const Region *
         regions[i].handle ? (uintptr_t)regions[i].handle->address + regions[i].offset : 0;
   if (client->stream)
     capture_collect(client->device);
-  return on_launch_stack(client, call_channel, &(SequenceCall){client, {sequence, regions, must_finish}});
+  return on_launch_stack(client, call_channel, &(SequenceRun){client, sequence, regions, must_finish});
 }

@@ -3,7 +3,6 @@
 #include "base/bits.h"
 #include "tensor/ops/moments.h"
 #include "tensor/ops/normalization.h"
-#include "tensor/ops/windows.h"
 
 #include <inttypes.h>
 

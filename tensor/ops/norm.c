@@ -1,7 +1,6 @@
 /* Layer norm and RMS norm, which see x as rows, and their gradients. */
 #include "base/bits.h"
 #include "tensor/ops/normalization.h"
-#include "tensor/ops/windows.h"
 
 extern const char norm_text[];
 #define ROUTINE(routine) {.text = norm_text, .name = #routine, .is_untimed = true}

@@ -145,8 +145,7 @@ static kiln_tensor *checked_indices(OpCall *op, kiln_tensor *indices, int64_t wr
     return indices->type == KILN_U64 ? op_cast(op, indices, KILN_I64) : indices;
   bool is_last = is_channels_last(indices);
   indices = op_checked_copy(op, is_last ? channels_to_end(indices) : indices, &check);
-  indices = op_pointwise(op, &narrow_index, size <= INT32_MAX ? KILN_I32 : KILN_I64,
-                         TENSORS(indices, kiln_scalar_int(size)));
+  indices = op_pointwise(op, &narrow_index, position_type(size), TENSORS(indices, kiln_scalar_int(size)));
   return is_last ? channels_from_end(indices) : indices;
 }
 
