@@ -9,7 +9,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from .._errors import ArgumentError
-from . import _attention, _indexing, _layers, _pointwise, _reductions, _shapes  # noqa: F401
+from . import _attention, _indexing, _layers, _normalization, _pointwise, _reductions, _shapes, _spatial  # noqa: F401
 from ._lowering import decompositions
 from ._partition import partition
 

@@ -5,7 +5,7 @@ Its results are reshaped and cast to what PyTorch expects. It is not called if t
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -105,3 +105,12 @@ def widened(x: Any) -> Any:
 def with_axis(x: Tensor) -> Tensor:
     """PyTorch lets a tensor of rank 0 have the axis 0."""
     return x if x.ndim else kiln.reshape(x, (1,))
+
+
+def per_axis(sizes: Sequence[int]) -> Any:
+    """A list of one size stands for every axis."""
+    return sizes[0] if len(sizes) == 1 else tuple(sizes) or None
+
+
+def is_float(x: Any, *_rest: object) -> bool:
+    return bool(x.is_floating_point())
