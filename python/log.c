@@ -1,4 +1,4 @@
-/* Passes the library's log on to Python's `logging`.
+/* Passes the library's log on to Python's `logging`, and shows its progress on a terminal.
  *
  * Kiln logs on any thread, with its locks held, where no Python code may run. So the messages wait in a list,
  * and the next call that returns to Python delivers them. The list takes no lock, so a fork cannot leave it
@@ -6,8 +6,10 @@
 #include "extension.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct LogEntry {
   struct LogEntry *next;
@@ -17,13 +19,21 @@ typedef struct LogEntry {
 
 static _Atomic(LogEntry *) newest;
 static PyObject *logger; /* logging.getLogger("kiln") */
+static bool is_terminal_dumb;
 
-/* A line of progress would be stale by the time that it was delivered, so it is dropped. */
-static void enqueue(void *unused, kiln_log_level level, const char *message) {
-  (void)unused;
+/* The line starts at the cursor and leaves it there, so a line that the program has begun stays whole. It must
+ * not wrap, or the next could not erase it. */
+static void show_progress(const char *line) {
+#define SAVE_CURSOR_AND_STOP_WRAPPING "\0337\033[?7l"
+#define ERASE_THE_REST_AND_RESTORE "\033[K\033[?7h\0338"
+  if (!is_terminal_dumb && isatty(STDERR_FILENO))
+    dprintf(STDERR_FILENO, SAVE_CURSOR_AND_STOP_WRAPPING "%s" ERASE_THE_REST_AND_RESTORE, line);
+}
+
+static void enqueue(kiln_log_level level, const char *message) {
   enum { PYTHON_DEBUG = 10, PYTHON_INFO = 20, PYTHON_WARNING = 30 };
   size_t size = strlen(message) + 1;
-  LogEntry *entry = level == KILN_LOG_PROGRESS ? NULL : malloc(sizeof *entry + size);
+  LogEntry *entry = malloc(sizeof *entry + size);
   if (!entry)
     return;
   entry->level = level == KILN_LOG_WARNING ? PYTHON_WARNING
@@ -33,6 +43,15 @@ static void enqueue(void *unused, kiln_log_level level, const char *message) {
   entry->next = atomic_load(&newest);
   while (!atomic_compare_exchange_weak(&newest, &entry->next, entry))
     continue;
+}
+
+/* A line of progress would be stale by the time that it was delivered, so it does not wait in the list. */
+static void receive(void *unused, kiln_log_level level, const char *message) {
+  (void)unused;
+  if (level == KILN_LOG_PROGRESS)
+    show_progress(message);
+  else
+    enqueue(level, message);
 }
 
 static LogEntry *take_oldest_first(void) {
@@ -77,7 +96,9 @@ bool log_init(void) {
   PyObject *logging = PyImport_ImportModule("logging");
   logger = logging ? PyObject_CallMethod(logging, "getLogger", "s", "kiln") : NULL;
   Py_XDECREF(logging);
+  const char *terminal = getenv("TERM");
+  is_terminal_dumb = terminal && !strcmp(terminal, "dumb");
   if (logger)
-    kiln_set_logger(enqueue, NULL);
+    kiln_set_logger(receive, NULL);
   return logger;
 }
