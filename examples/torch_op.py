@@ -1,4 +1,4 @@
-"""A Kiln kernel as a PyTorch custom op, which autograd differentiates and torch.compile traces.
+"""Kiln kernels as a PyTorch op, which autograd differentiates and Kiln's back end keeps in its graph.
 
 python3 examples/torch_op.py
 """
@@ -7,48 +7,41 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import kiln
+import kiln.pytorch
 
 kernels = kiln.load(Path(__file__).with_suffix(".kiln"))
 
 
-def result_for(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    if gate.shape != up.shape:
-        raise ValueError(f"swiglu needs equal shapes, not {list(gate.shape)} and {list(up.shape)}")
-    return gate.new_empty(gate.shape)
+# Each function takes what its kernel reads, and makes the tensors that the kernel then fills.
+@kiln.pytorch.custom_op("example::swiglu", kernels.forward)
+def forward(gate: Tensor, up: Tensor) -> Tensor:
+    return torch.empty_like(gate)
 
 
-@torch.library.custom_op("example::swiglu", mutates_args=())
-def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    y = result_for(gate, up)
-    kernels.forward(gate.reshape(-1), up.reshape(-1), y.view(-1))  # on their device and PyTorch's stream
-    return y
+@kiln.pytorch.custom_op("example::swiglu_backward", kernels.backward)
+def backward(grad: Tensor, gate: Tensor, up: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.empty_like(gate), torch.empty_like(up)
 
 
-@torch.library.custom_op("example::swiglu_backward", mutates_args=())
-def swiglu_backward(grad: torch.Tensor, gate: torch.Tensor, up: torch.Tensor) -> list[torch.Tensor]:
-    grads = [result_for(gate, up), result_for(up, gate)]
-    kernels.backward(*(tensor.reshape(-1) for tensor in [grad, gate, up, *grads]))
-    return grads
-
-
-def save_inputs(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
+def save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs)
 
 
-def differentiate(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return tuple(swiglu_backward(grad, *ctx.saved_tensors))
+forward.register_autograd(lambda ctx, grad: backward(grad, *ctx.saved_tensors), setup_context=save_inputs)
 
 
-# While it traces, torch.compile asks only what the results look like.
-swiglu.register_fake(result_for)
-swiglu_backward.register_fake(lambda grad, gate, up: [result_for(gate, up), result_for(up, gate)])
-swiglu.register_autograd(differentiate, setup_context=save_inputs)
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    if gate.shape != up.shape:
+        raise ValueError(f"swiglu needs equal shapes, not {list(gate.shape)} and {list(up.shape)}")
+    return forward(gate.flatten(), up.flatten()).view(gate.shape)
+
 
 if __name__ == "__main__":
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    x = torch.linspace(-2, 2, 5, device=device, requires_grad=True)
-    result = swiglu(x, x)
-    result.sum().backward()
-    print(f"swiglu(x, x) = {result.detach()}\ngradient     = {x.grad}")
+    x = torch.linspace(-2, 2, 5, device="cuda" if torch.cuda.is_available() else "cpu", requires_grad=True)
+    compiled = torch.compile(swiglu, backend=kiln.pytorch.backend, options={"fallback": False})
+    for function in (swiglu, compiled):
+        y = function(x, x.cos())
+        print(f"swiglu(x, cos(x)) = {y.detach()}\ngradient          = {torch.autograd.grad(y.sum(), x)[0]}")

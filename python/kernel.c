@@ -184,6 +184,20 @@ static PyObject *kernel_warmup(PyObject *self, PyObject *positional, PyObject *k
   return compiled;
 }
 
+/* A dict, in order, from each parameter's name to its kiln_role. */
+static PyObject *get_roles(PyObject *self, void *unused) {
+  (void)unused;
+  const KernelObject *kernel = (KernelObject *)self;
+  PyObject *roles = PyDict_New();
+  for (size_t i = 0; roles && i < kernel->parameter_count; i++) {
+    PyObject *role = PyLong_FromLong(kernel->parameters[i]->role);
+    if (!role || PyDict_SetItemString(roles, kernel->parameters[i]->name, role) < 0)
+      Py_CLEAR(roles);
+    Py_XDECREF(role);
+  }
+  return roles;
+}
+
 static PyObject *kernel_repr(PyObject *self) {
   return PyUnicode_FromFormat("<kiln.Kernel %s>", ((KernelObject *)self)->name);
 }
@@ -240,10 +254,12 @@ bool kernel_class_init(void) {
       {"apply", (PyCFunction)(void (*)(void))kernel_apply, METH_VARARGS | METH_KEYWORDS,
        "Launches on kiln.Tensors, leaves them as they are, and returns a new one for each that it writes."},
       {0}};
+  static PyGetSetDef facts[] = {{.name = "_roles", .get = get_roles}, {0}};
   PyType_Slot slots[] = {
       FUNCTION_SLOT(Py_tp_call, kernel_call),
       FUNCTION_SLOT(Py_tp_repr, kernel_repr),
       FUNCTION_SLOT(Py_tp_dealloc, kernel_free),
+      {Py_tp_getset, facts},
       {Py_tp_methods, methods},
       {Py_tp_doc,
        "Launches on its arguments' device. A keyword that is no parameter sets a const or a tune name."},

@@ -10,10 +10,11 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from .._errors import ArgumentError
 from . import _attention, _indexing, _layers, _normalization, _pointwise, _reductions, _shapes, _spatial  # noqa: F401
+from ._custom_ops import CUSTOM_DECOMPOSITIONS, custom_op
 from ._lowering import decompositions
 from ._partition import partition
 
-__all__ = ["backend"]
+__all__ = ["backend", "custom_op"]
 
 
 def backend(
@@ -33,7 +34,7 @@ def backend(
 
     compile_model = aot_autograd(
         fw_compiler=compile_graph,
-        decompositions=decompositions(),
+        decompositions=decompositions() | CUSTOM_DECOMPOSITIONS,
         partition_fn=min_cut_rematerialization_partition,
     )
     compiled: Callable[..., Any] = compile_model(graph, examples)

@@ -100,7 +100,7 @@ def _scalar(out: Expected, value: Any, **_options: object) -> Tensor:
 
 @lowers("empty.memory_format empty_strided empty_permuted")
 def _empty(out: Expected, *_shape: object, **_options: object) -> Tensor:
-    return tensor_of(0, out.dtype, out.device)
+    return kiln.empty(out.shape, dtype=out.dtype, device=out.device)
 
 
 @lowers("arange.start_step")
