@@ -53,6 +53,11 @@ def _is_view(node: Node) -> bool:
     return getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
 
 
+def _is_collective(node: Node) -> bool:
+    """Communication is the job of PyTorch's process groups, and so no op that Kiln lacks."""
+    return "c10d" in node.target.namespace or node.target.namespace == "_dtensor"
+
+
 def _is_plain(x: torch.Tensor) -> bool:
     is_dense = x.layout is torch.strided and not x.is_nested and not x.is_neg()
     return is_dense and x.dtype in TYPES and x.ndim <= _MAX_RANK and x.device.type in ("cpu", "cuda")
@@ -153,7 +158,7 @@ class _Partition:
             return
         is_op = isinstance(node.target, torch._ops.OperatorBase)
         computes = is_op and not _is_view(node) and bool(_tensors_among([fake, *map(_fake, _operands(node))]))
-        if computes and not isinstance(fake, SYMBOLIC):
+        if computes and not isinstance(fake, SYMBOLIC) and not _is_collective(node):
             self.fallbacks.add(str(node.target))
         if computes or any(map(self._is_pending, node.all_input_nodes)):
             self._flush(node)
