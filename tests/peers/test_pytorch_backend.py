@@ -113,25 +113,25 @@ def test_random_numbers_follow_the_seed():
 def test_an_op_that_kiln_lacks_is_reported(caplog):
     def function(x):
         y = x.abs() + 1
-        return y.t().lgamma() * y.t(), y[y > 2].sum()
+        return y.t().i0() * y.t(), y[y > 2].sum()
 
     x = torch.randn(3, 4)
     assert_close(compiled(function, fallback=True)(x), function(x))
-    assert "aten.lgamma" in caplog.text
+    assert "aten.i0" in caplog.text
     torch._dynamo.reset()
-    with pytest.raises(Exception, match=r"fallback is off: aten\.lgamma"):
+    with pytest.raises(Exception, match=r"fallback is off: aten\.i0"):
         compiled(function)(x)
 
 
 def test_results_of_one_op_on_both_sides_of_a_fallback():
     def function(x):
         both = torch.ops.aten.max.dim(x, 1)
-        return both[0].lgamma() + both[1]
+        return both[0].i0() + both[1]
 
     x = torch.rand(3, 4) + 1
     graph = make_fx(function, tracing_mode="fake")(x)
     nodes = {node.name: node for node in graph.graph.nodes}
-    nodes["lgamma"].append(nodes["getitem_1"])
+    nodes["i0"].append(nodes["getitem_1"])
     assert_close(partition(graph, allows_fallback=True)(x), function(x))
 
 

@@ -9,10 +9,25 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from .._errors import ArgumentError
-from . import _attention, _indexing, _layers, _normalization, _pointwise, _reductions, _shapes, _spatial  # noqa: F401
+from . import (  # noqa: F401
+    _attention,
+    _decompositions,
+    _indexing,
+    _layers,
+    _losses,
+    _normalization,
+    _pointwise,
+    _random,
+    _reductions,
+    _shapes,
+    _spatial,
+    _special,
+    _strided,
+)
 from ._custom_ops import CUSTOM_DECOMPOSITIONS, custom_op
 from ._lowering import decompositions
 from ._partition import partition
+from ._substitutes import substitute_functions
 
 __all__ = ["backend", "custom_op"]
 
@@ -32,6 +47,7 @@ def backend(
     def compile_graph(module: torch.fx.GraphModule, _examples: Sequence[object]) -> Any:
         return make_boxed_func(partition(module, bool(settings["fallback"])).forward)
 
+    substitute_functions(graph)
     compile_model = aot_autograd(
         fw_compiler=compile_graph,
         decompositions=decompositions() | CUSTOM_DECOMPOSITIONS,

@@ -1,6 +1,7 @@
 """The ops among which PyTorch's `scaled_dot_product_attention` chooses.
 
-With dropout they stay PyTorch's, since a backward op needs its forward op's random state.
+With dropout, each is rewritten as a random seed and an op of Kiln's own that takes it. The seed reaches the
+backward op in the place of PyTorch's random state, so the two drop the same weights wherever they run.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ import torch
 import kiln
 from kiln import Tensor
 
-from ._lowering import Expected, lowers
+from ._eager import kiln_op
+from ._lowering import Expected, decomposes, lowers
 
 _UNREAD = "cum_seq_q cum_seq_k max_q max_k philox_seed philox_offset"
 
@@ -19,12 +21,67 @@ _UNREAD = "cum_seq_q cum_seq_k max_q max_k philox_seed philox_offset"
 _LSE_ALIGNMENT = 32
 
 
+_OPTIONS = "Tensor? mask, Tensor seed, float dropout_p, bool causal, float? scale, bool aligns_starts"
+
+
+def _named(options: Sequence[Any]) -> Any:
+    return dict(zip(("seed", "dropout_p", "causal", "scale", "aligns_starts"), options, strict=True))
+
+
+def _allocate_results(query: torch.Tensor, _key: object, value: torch.Tensor, *_options: object) -> Any:
+    """As in PyTorch's flash op, the output's axes lie in the query's order."""
+    lines = query.shape[:-1]
+    output = torch.empty_permuted(
+        (*lines, value.shape[-1]), query.dim_order(), dtype=query.dtype, device=query.device
+    )
+    return output, query.new_empty(lines, dtype=torch.float32)
+
+
+@kiln_op(
+    f"attention(Tensor query, Tensor key, Tensor value, {_OPTIONS}) -> (Tensor, Tensor)", _allocate_results
+)
+def _attention(
+    out: Expected, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *options: Any
+) -> Sequence[Tensor]:
+    return kiln.attention_with_lse(query, key, value, mask, **_named(options))
+
+
+def _allocate_gradients(*arguments: Any) -> Any:
+    _grad, query, key, value, _output, _lse, learns_mask, mask, *_options = arguments
+    return *map(torch.empty_like, (query, key, value)), mask.new_empty(mask.shape) if learns_mask else None
+
+
+@kiln_op(
+    "attention_backward(Tensor grad, Tensor query, Tensor key, Tensor value, Tensor output, Tensor lse,"
+    f" bool learns_mask, {_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor)",
+    _allocate_gradients,
+)
+def _attention_backward(
+    out: Expected, grad: Tensor, query: Tensor, key: Tensor, value: Tensor, output: Tensor, lse: Tensor,
+    learns_mask: bool, mask: Tensor | None, *options: Any,
+) -> Sequence[Tensor | None]:  # fmt: skip
+    return kiln.attention_backward(
+        grad, query, key, value, output, lse, mask, mask_requires_grad=learns_mask, **_named(options)
+    )
+
+
 def _register(name: str, is_backward: bool) -> None:
     name = f"_scaled_dot_product_{name}{'_backward' * is_backward}"
-    parameters = getattr(torch.ops.aten, name).default._schema.arguments
+    schema = getattr(torch.ops.aten, name).default._schema
 
     def by_name(positional: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-        return {each.name: value for each, value in zip(parameters, positional, strict=False)} | keywords
+        return {
+            each.name: value for each, value in zip(schema.arguments, positional, strict=False)
+        } | keywords
+
+    def operands(given: dict[str, Any], seed: object) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """Those that Kiln's two ops share, before and after the backward op's own."""
+        # On a GPU, the flash op alone puts the last query at the last key.
+        aligns_starts = "flash" not in name or "cpu" in name
+        return (given["query"], given["key"], given["value"]), (
+            given.get("attn_mask", given.get("attn_bias")), seed, given.get("dropout_p", 0.0),
+            given.get("is_causal", False), given.get("scale"), aligns_starts,
+        )  # fmt: skip
 
     def applies(*positional: Any, **keywords: Any) -> bool:
         given = by_name(positional, keywords)
@@ -33,22 +90,38 @@ def _register(name: str, is_backward: bool) -> None:
     @lowers(name, applies=applies, results=None if is_backward else 2, ignores=_UNREAD)
     def attend(out: Expected, *positional: Any, **keywords: Any) -> Sequence[Tensor | None]:
         given = by_name(positional, keywords)
-        query, key, value = given["query"], given["key"], given["value"]
-        mask = given.get("attn_mask", given.get("attn_bias"))
-        options: Any = {"causal": given.get("is_causal", False), "scale": given.get("scale")}
-        # On a GPU, the flash op alone puts the last query at the last key.
-        options["aligns_starts"] = "flash" not in name or "cpu" in name
+        (query, key, value), (mask, *options) = operands(given, None)
         batch, heads, length, _ = query.shape
         if not is_backward:
-            output, lse = kiln.attention_with_lse(query, key, value, mask, **options)
+            output, lse = kiln.attention_with_lse(query, key, value, mask, **_named(options))
             return output, kiln.pad(lse, [0, -length % _LSE_ALIGNMENT]) if "efficient" in name else lse
         lse = kiln.reshape(given["logsumexp"], (batch, heads, -1))[..., :length]
         wanted = given.get("grad_input_mask")
         gradients = kiln.attention_backward(
             positional[0], query, key, value, given["out"], lse, mask,
-            mask_requires_grad=bool(wanted and wanted[3]), **options,
+            mask_requires_grad=bool(wanted and wanted[3]), **_named(options),
         )  # fmt: skip
-        return gradients if wanted else gradients[:3]
+        return gradients[: len(schema.returns)]
+
+    @decomposes(name)
+    def attend_with_dropout(*positional: Any, **keywords: Any) -> Any:
+        given = by_name(positional, keywords)
+        if not given.get("dropout_p") or "cpu" in name:  # PyTorch's op for CPUs refuses dropout.
+            return NotImplemented
+        if is_backward:
+            tensors, options = operands(given, given["philox_seed"])
+            learns_mask = given.get("attn_bias") is not None and given.get("grad_input_mask", [False] * 4)[3]
+            saved = given["out"], given["logsumexp"], learns_mask
+            return _attention_backward(positional[0], *tensors, *saved, *options)[: len(schema.returns)]
+        if given.get("return_debug_mask"):
+            raise kiln.ArgumentError(f"{name}: Kiln gives no debug mask of what dropout drops")
+        seed = torch.randint(2**53, (), device=given["query"].device)
+        tensors, options = operands(given, seed)
+        output, lse = _attention(*tensors, *options)
+        if "efficient" in name:
+            return output.transpose(1, 2).contiguous().transpose(1, 2), lse, seed, seed.new_zeros(())
+        lengths = [x.shape[2] for x in tensors[:2]]
+        return output, lse, None, None, *lengths, seed, seed.new_zeros(()), output.new_empty(0)
 
 
 for _name in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"):

@@ -1,14 +1,15 @@
 """ATen's ops that read or write by index."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 import kiln
-from kiln import Tensor
+from kiln import DType, Tensor
 
-from ._lowering import Expected, lowers, tensor_of, with_axis
+from ._lowering import Expected, lowers, tensor_of, widened, with_axis
 
 
 def _has_no_mask(_x: object, indices: Sequence[Any], *_rest: object) -> bool:
@@ -71,15 +72,69 @@ def _scatter_reduce(
     )
 
 
+@lowers("scatter.reduce scatter.value_reduce")
+def _scatter_with(out: Expected, x: Tensor, axis: int, index: Tensor, source: Any, *, reduce: str) -> Tensor:
+    if not isinstance(source, Tensor):
+        source = kiln.broadcast_to(tensor_of(source, out.dtype, out.device), index.shape)
+    return _scatter_reduce(out, x, axis, index, source, {"add": "sum", "multiply": "prod"}[reduce])
+
+
+@lowers("index_reduce")
+def _index_reduce(
+    out: Expected, x: Tensor, axis: int, index: Tensor, source: Tensor, how: str, **options: bool
+) -> Tensor:
+    source = with_axis(source)
+    index = kiln.reshape(index, (index.size,) + (1,) * (source.ndim - 1 - axis % source.ndim))
+    return _scatter_reduce(out, x, axis, kiln.broadcast_to(index, source.shape), source, how, **options)
+
+
 @lowers("embedding")
 def _embedding(out: Expected, weight: Tensor, indices: Tensor, *_for_gradients: object) -> Tensor:
     return kiln.embedding(indices, weight)
 
 
-@lowers("embedding_dense_backward", applies=lambda *arguments: not arguments[-1])
+@lowers("embedding_dense_backward")
 def _embedding_backward(
-    out: Expected, grad: Tensor, indices: Tensor, rows: int, padding: int, _scales: bool
+    out: Expected, grad: Tensor, indices: Tensor, rows: int, padding: int, scales_by_frequency: bool
 ) -> Tensor:
     if padding >= 0:
         grad = kiln.where(indices[..., None] == padding, 0, grad)
-    return kiln.embedding_backward(grad, indices, rows)
+    if not scales_by_frequency:
+        return kiln.embedding_backward(grad, indices, rows)
+    counts = kiln.index_add(
+        kiln.zeros(rows, dtype=DType.int64, device=out.device), 0, kiln.reshape(indices, -1), 1
+    )
+    return kiln.embedding_backward(widened(grad), indices, rows) / kiln.maximum(counts, 1)[:, None]
+
+
+def _ranks_in_mask(mask: Tensor, shape: Sequence[int], otherwise: int) -> Tensor:
+    """For each element that the mask selects, in row-major order, the number of those before it."""
+    mask = kiln.reshape(kiln.broadcast_to(mask, tuple(shape)), -1)
+    return kiln.where(mask, kiln.cumulative_sum(mask) - 1, otherwise)
+
+
+@lowers("masked_scatter")
+def _masked_scatter(out: Expected, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    if not source.size:
+        return x
+    taken = kiln.take(source, _ranks_in_mask(mask, out.shape, 0))
+    return kiln.where(mask, kiln.reshape(taken, out.shape), x)
+
+
+@lowers("masked_scatter_backward")
+def _masked_scatter_backward(out: Expected, grad: Tensor, mask: Tensor, _shape: object) -> Tensor:
+    grad, mask = kiln.broadcast_arrays(grad, mask)
+    zeros = kiln.zeros(math.prod(out.shape), dtype=out.dtype, device=out.device)
+    ranks = _ranks_in_mask(mask, mask.shape, zeros.size)
+    return kiln.index_put(zeros, [ranks], kiln.reshape(grad, -1), mode="fill")
+
+
+@lowers("put")
+def _put(out: Expected, x: Tensor, index: Tensor, source: Tensor, adds: bool = False) -> Tensor:
+    return kiln.index_put(kiln.reshape(x, -1), [kiln.reshape(index, -1)], kiln.reshape(source, -1), adds)
+
+
+@lowers("repeat_interleave.Tensor", applies=lambda _counts, output_size=None: output_size is not None)
+def _repeat_interleave(out: Expected, counts: Tensor, *, output_size: int) -> Tensor:
+    positions = kiln.arange(output_size, device=out.device)
+    return kiln.searchsorted(kiln.cumulative_sum(counts), positions, side="right")

@@ -23,6 +23,13 @@ def _addmm(out: Expected, bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, 
     return product if beta == 0 else product + (bias if beta == 1 else widened(bias) * beta)
 
 
+@lowers("_grouped_mm", applies=lambda _a, _b, _offsets=None, bias=None, *_dtype: bias is None)
+def _grouped_matmul(
+    out: Expected, a: Tensor, b: Tensor, offsets: Tensor | None = None, *_rest: object
+) -> Tensor:
+    return a @ b if offsets is None else kiln.grouped_matmul(a, b, offsets)
+
+
 @lowers("convolution", applies=is_float)
 def _convolution(
     out: Expected, x: Tensor, weight: Tensor, bias: Tensor | None, stride: _Sizes, padding: _Sizes,

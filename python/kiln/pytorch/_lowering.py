@@ -15,6 +15,9 @@ import kiln
 from kiln import DType, Tensor
 
 TYPES = {getattr(torch, dtype.name): dtype for dtype in DType}
+TORCH_TYPES = {ours: theirs for theirs, ours in TYPES.items()}
+
+_MAX_RANK = 8
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -38,9 +41,10 @@ class Lowering(NamedTuple):
 
 
 LOWERINGS: dict[object, Lowering] = {}
+_DECOMPOSITIONS: dict[object, Callable[..., Any]] = {}
 
 
-def _find(name: str) -> Any:
+def find(name: str) -> Any:
     """The op for "add.Tensor", "abs" or "prims::iota"; None if this release of PyTorch has none."""
     space, _, name = name.rpartition("::")
     packet, _, overload = name.partition(".")
@@ -58,8 +62,18 @@ def lowers(
     """Registers a lowering for each of the ops, whose names are separated by spaces."""
 
     def register(function: _Function) -> _Function:
-        for op in filter(None, map(_find, names.split())):
+        for op in filter(None, map(find, names.split())):
             LOWERINGS[op] = Lowering(function, applies, results, frozenset(ignores.split()), is_random)
+        return function
+
+    return register
+
+
+def decomposes(names: str) -> Callable[[_Function], _Function]:
+    """Registers a rule that writes each of the ops with other ATen ops. NotImplemented keeps the op whole."""
+
+    def register(function: _Function) -> _Function:
+        _DECOMPOSITIONS.update(dict.fromkeys(filter(None, map(find, names.split())), function))
         return function
 
     return register
@@ -67,16 +81,25 @@ def lowers(
 
 # PyTorch can write these with simpler ops, though its core set keeps them whole.
 _ALSO_DECOMPOSED = """
-    _batch_norm_with_update_functional addmv addr bucketize dist elu hardtanh index_add index_copy index_fill
-    lerp linalg_vector_norm log_sigmoid_forward logaddexp narrow_copy nll_loss2d_forward permute_copy
-    reflection_pad1d_backward reflection_pad2d_backward renorm std_mean unbind_copy vdot view_copy
+    _batch_norm_no_update _batch_norm_with_update_functional addmv addr dist elu hardtanh index_add index_copy
+    index_fill lerp linalg_vector_norm log_sigmoid_forward logaddexp narrow_copy nll_loss2d_forward
+    permute_copy reflection_pad1d_backward reflection_pad2d_backward renorm rrelu_with_noise_backward std_mean
+    tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest2d
+    upsample_trilinear3d vdot view_copy
 """
 
 
 @functools.cache
 def decompositions() -> dict[object, Callable[..., Any]]:
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
-    return {op: rule for op, rule in {**core_aten_decompositions(), **more}.items() if op not in LOWERINGS}
+    theirs = {**core_aten_decompositions(), **more}
+    return {op: rule for op, rule in theirs.items() if op not in LOWERINGS} | _DECOMPOSITIONS
+
+
+def is_plain(x: torch.Tensor) -> bool:
+    """Whether Kiln has tensors of this kind."""
+    is_dense = x.layout is torch.strided and not x.is_nested and not x.is_neg()
+    return is_dense and x.dtype in TYPES and x.ndim <= _MAX_RANK and x.device.type in ("cpu", "cuda")
 
 
 def cast(x: Any, dtype: DType) -> Any:

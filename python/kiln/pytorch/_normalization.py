@@ -48,6 +48,19 @@ def _layer_norm_backward(
     )
 
 
+@lowers("_fused_rms_norm")
+def _rms_norm(out: Expected, x: Tensor, shape: _Sizes, weight: Any, eps: float | None) -> Sequence[Tensor]:
+    return kiln.rms_norm(x, tuple(shape), weight, eps, return_statistics=True)
+
+
+@lowers("_fused_rms_norm_backward")
+def _rms_norm_backward(
+    out: Expected, grad: Tensor, x: Tensor, shape: _Sizes, rstd: Tensor, weight: Any, wanted: Sequence[bool]
+) -> Sequence[Tensor | None]:
+    rstd = kiln.reshape(widened(rstd), x.shape[: -len(shape)] + (1,) * len(shape))
+    return kiln.rms_norm_backward(grad, x, tuple(shape), rstd, weight, output_mask=wanted)
+
+
 @lowers("native_group_norm")
 def _group_norm(out: Expected, x: Tensor, weight: Any, bias: Any, *sizes: Any) -> Sequence[Tensor]:
     *_, groups, eps = sizes

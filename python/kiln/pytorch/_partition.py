@@ -16,10 +16,11 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from .._errors import ArgumentError
-from ._lowering import LOWERINGS, TYPES
+from ._eager import eager_op_for
+from ._lowering import LOWERINGS, is_plain
 from ._segment import SYMBOLIC, Segment, operands_of
 
-_MAX_RANK = 8
+_ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
 def _fake(node: Node) -> Any:
@@ -58,11 +59,6 @@ def _is_collective(node: Node) -> bool:
     return "c10d" in node.target.namespace or node.target.namespace == "_dtensor"
 
 
-def _is_plain(x: torch.Tensor) -> bool:
-    is_dense = x.layout is torch.strided and not x.is_nested and not x.is_neg()
-    return is_dense and x.dtype in TYPES and x.ndim <= _MAX_RANK and x.device.type in ("cpu", "cuda")
-
-
 class _Partition:
     def __init__(self, module: GraphModule) -> None:
         self.graph = Graph()
@@ -91,7 +87,7 @@ class _Partition:
     def _find_sizes(self, node: Node) -> None:
         fake, aten = _fake(node), torch.ops.aten
         found: list[tuple[Any, Any, int]] = [(fake, None, 0)]
-        if isinstance(fake, torch.Tensor) and _is_plain(fake):
+        if isinstance(fake, torch.Tensor) and is_plain(fake):
             found = [(size, aten.sym_size.int, axis) for axis, size in enumerate(fake.shape)]
             found += [(stride, aten.sym_stride.int, axis) for axis, stride in enumerate(fake.stride())]
         for size, op, axis in found:
@@ -110,7 +106,7 @@ class _Partition:
             return False
         values, applies = _values_around(node), LOWERINGS[node.target].applies
         tensors = _tensors_among(values)
-        if not all(map(_is_plain, tensors)) or len({x.device for x in tensors}) != 1:
+        if not all(map(is_plain, tensors)) or len({x.device for x in tensors}) != 1:
             return False
         if (
             any(value is None for value in map(_fake, _operands(node)))
@@ -158,11 +154,14 @@ class _Partition:
             return
         is_op = isinstance(node.target, torch._ops.OperatorBase)
         computes = is_op and not _is_view(node) and bool(_tensors_among([fake, *map(_fake, _operands(node))]))
-        if computes and not isinstance(fake, SYMBOLIC) and not _is_collective(node):
+        eager_op = eager_op_for(node)
+        only_reads = isinstance(fake, SYMBOLIC) or node.target in _ASSERTIONS
+        if computes and not eager_op and not only_reads and not _is_collective(node):
             self.fallbacks.add(str(node.target))
         if computes or any(map(self._is_pending, node.all_input_nodes)):
             self._flush(node)
-        self._copy(node)
+        self._copy(node).target = eager_op or node.target
+        self._find_sizes(node)
 
     def _is_pending(self, node: Node) -> bool:
         is_repeated = node in self._lowered and _is_view(node)

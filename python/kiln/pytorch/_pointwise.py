@@ -8,9 +8,7 @@ import torch
 import kiln
 from kiln import DType, Tensor
 
-from ._lowering import TYPES, Expected, cast, lowers, tensor_of, widened
-
-_TORCH_TYPES = {ours: theirs for theirs, ours in TYPES.items()}
+from ._lowering import TORCH_TYPES, TYPES, Expected, cast, lowers, tensor_of, widened
 
 
 def _operands(out: Expected, dtype: DType, *values: Any) -> list[Any]:
@@ -31,9 +29,7 @@ def _test(name: str, function: Callable[..., Tensor]) -> None:
 def _comparison(name: str, function: Callable[..., Tensor]) -> None:
     def stand_in(x: Any) -> Any:
         is_tensor = isinstance(x, Tensor)
-        return (
-            torch.empty((0,) * (x.ndim > 0), dtype=_TORCH_TYPES[x.dtype], device="meta") if is_tensor else x
-        )
+        return torch.empty((0,) * (x.ndim > 0), dtype=TORCH_TYPES[x.dtype], device="meta") if is_tensor else x
 
     @lowers(f"{name}.Tensor {name}.Scalar")
     def compare(out: Expected, a: Any, b: Any) -> Tensor:
@@ -51,10 +47,10 @@ for _name in _SAME_NAMES.split():
 for _name in ("ceil", "floor", "round", "trunc"):
     _arithmetic(_name, _of_floats(getattr(kiln, _name)))
 for _name in ("and", "or", "xor", "left_shift", "right_shift"):
-    _arithmetic(
-        f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar bitwise_{_name}.Tensor_Scalar",
-        getattr(kiln, f"bitwise_{_name}"),
-    )
+    for _overload in ("Tensor", "Scalar", "Tensor_Scalar", "Scalar_Tensor"):
+        _arithmetic(f"bitwise_{_name}.{_overload}", getattr(kiln, f"bitwise_{_name}"))
+_arithmetic("__lshift__.Tensor __lshift__.Scalar", kiln.bitwise_left_shift)
+_arithmetic("__rshift__.Tensor __rshift__.Scalar", kiln.bitwise_right_shift)
 for _name in ("isinf", "isnan", "signbit", "logical_and", "logical_not", "logical_or", "logical_xor"):
     _test(_name, getattr(kiln, _name))
 
@@ -124,6 +120,14 @@ def _pow(out: Expected, x: Tensor, exponent: Any) -> Tensor:
     return simpler[exponent](x) if exponent in simpler else kiln.pow(x, exponent)
 
 
+@lowers("round.decimals")
+def _round(out: Expected, x: Tensor, *, decimals: int) -> Tensor:
+    if not x.dtype.is_floating_point:
+        return x
+    x, scale = widened(x), 10.0 ** abs(decimals)
+    return kiln.round(x * scale) / scale if decimals >= 0 else kiln.round(x / scale) * scale
+
+
 @lowers("clamp clamp.Tensor")
 def _clamp(out: Expected, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     x = cast(x, out.dtype)
@@ -149,6 +153,13 @@ def _gelu(out: Expected, x: Tensor, *, approximate: Any = "none") -> Tensor:
 @lowers("gelu_backward")
 def _gelu_backward(out: Expected, grad: Tensor, x: Tensor, *, approximate: Any = "none") -> Tensor:
     return kiln.gelu_backward(grad, x, approximate)
+
+
+@lowers("silu_backward")
+def _silu_backward(out: Expected, grad: Tensor, x: Tensor) -> Tensor:
+    x = widened(x)
+    sigmoid = kiln.sigmoid(x)
+    return grad * sigmoid * (1 + x * (1 - sigmoid))
 
 
 @lowers("clone _to_copy prims::convert_element_type lift_fresh_copy")

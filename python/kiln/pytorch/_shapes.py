@@ -14,7 +14,7 @@ def along(x: Tensor, axis: int, part: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * (axis % x.ndim), part)
 
 
-@lowers("alias detach expand view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze")
+@lowers("alias detach lift_fresh expand view _unsafe_view squeeze squeeze.dim squeeze.dims unsqueeze")
 def _as_expected(out: Expected, x: Tensor, *_shape: object, **_options: object) -> Tensor:
     return x
 
@@ -87,6 +87,16 @@ def _replicate(out: Expected, x: Tensor, widths: Sequence[int]) -> Tensor:
     return kiln.pad(x, list(widths), "replicate")
 
 
+@lowers("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward", ignores="self")
+def _replicate_backward(out: Expected, grad: Tensor, _x: None, widths: Sequence[int]) -> Tensor:
+    grad = widened(grad)
+    for axis, before in zip(range(grad.ndim - 1, -1, -1), widths[::2], strict=False):
+        sources = kiln.clip(kiln.arange(grad.shape[axis], device=out.device) - before, 0, out.shape[axis] - 1)
+        zeros = kiln.zeros((*grad.shape[:axis], *out.shape[axis:]), dtype=grad.dtype, device=out.device)
+        grad = kiln.index_add(zeros, axis, sources, grad, mode="fill")
+    return grad
+
+
 @lowers("full")
 @lowers("full_like", ignores="self")
 def _full(out: Expected, _shape: object, value: Any, **_options: object) -> Tensor:
@@ -98,7 +108,7 @@ def _scalar(out: Expected, value: Any, **_options: object) -> Tensor:
     return tensor_of(value, out.dtype, out.device)
 
 
-@lowers("empty.memory_format empty_strided empty_permuted")
+@lowers("empty.memory_format empty_strided empty_permuted new_empty_strided", ignores="self")
 def _empty(out: Expected, *_shape: object, **_options: object) -> Tensor:
     return kiln.empty(out.shape, dtype=out.dtype, device=out.device)
 
@@ -113,28 +123,3 @@ def _arange(out: Expected, start: Any, _end: object, step: Any = 1, **_options: 
 @lowers("prims::iota")
 def _iota(out: Expected, _length: int, *, start: int, step: int, **_options: object) -> Tensor:
     return _arange(out, start, None, step)
-
-
-@lowers("rand", is_random=True)
-@lowers("rand_like", ignores="self", is_random=True)
-def _rand(out: Expected, *_shape: object, **_options: object) -> Tensor:
-    return kiln.uniform(out.shape, dtype=out.dtype, device=out.device)
-
-
-@lowers("randn", is_random=True)
-@lowers("randn_like", ignores="self", is_random=True)
-def _randn(out: Expected, *_shape: object, **_options: object) -> Tensor:
-    return kiln.normal(out.shape, dtype=out.dtype, device=out.device)
-
-
-@lowers("bernoulli.p", applies=lambda *_, generator=None: generator is None, ignores="self", is_random=True)
-def _bernoulli(out: Expected, _like: object, p: float, **_options: object) -> Tensor:
-    return kiln.bernoulli(out.shape, p, dtype=out.dtype, device=out.device)
-
-
-@lowers("native_dropout", is_random=True)
-def _dropout(out: Expected, x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
-    if is_training is False:
-        return x, tensor_of(True, DType.bool, out.device)
-    kept = kiln.bernoulli(out.shape, 1 - p, dtype=DType.bool, device=out.device)
-    return widened(x) * kept * (1 / (1 - p) if p < 1 else 0), kept

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 import kiln
 from kiln import Tensor
 
-from ._lowering import Expected, is_float, lowers, per_axis
+from ._eager import kiln_op
+from ._lowering import Expected, cast, is_float, lowers, per_axis, widened
 
 _Sizes = Sequence[int]
 
@@ -15,8 +18,16 @@ def _pools(rank: int) -> None:
     def batched(x: Tensor) -> Tensor:
         return x if x.ndim == rank + 2 else x[None]
 
-    def has_no_divisor(first: int) -> Any:
-        return lambda *given: is_float(*given) and given[first + 5 :] in ((), (None,))
+    def rescaled(means: Tensor, shape: _Sizes, window: Sequence[Any], divisor: int) -> Tensor:
+        """Means over padded inputs of that shape, as sums over the divisor. Last windows may be cut short."""
+        size, stride, padding = (
+            [*each] * (rank // len(each)) for each in (window[0], window[1] or window[0], window[2])
+        )
+        for axis in range(-rank, 0):
+            starts = kiln.arange(means.shape[axis], device=means.device) * stride[axis]
+            counts = kiln.minimum(shape[axis] + 2 * padding[axis] - starts, size[axis])
+            means = means * kiln.reshape(cast(counts, means.dtype), (-1,) + (1,) * (-1 - axis))
+        return means / divisor
 
     @lowers(f"max_pool{rank}d_with_indices")
     def max_pool(
@@ -36,13 +47,27 @@ def _pools(rank: int) -> None:
             batched(grad), batched(x), batched(indices), size, stride, padding, dilation, rounds_up
         )
 
-    @lowers(f"avg_pool{rank}d", applies=has_no_divisor(1))
-    def avg_pool(out: Expected, x: Tensor, *window: Any) -> Any:
-        return getattr(kiln, f"avg_pool{rank}d")(batched(x), *map(per_axis, window[:3]), *window[3:5])
+    @lowers(f"avg_pool{rank}d", applies=is_float)
+    def avg_pool(
+        out: Expected, x: Tensor, size: _Sizes, stride: _Sizes = (), padding: _Sizes = (0,),
+        rounds_up: bool = False, counts_padding: bool = True, divisor: int | None = None,
+    ) -> Any:  # fmt: skip
+        pool, window = getattr(kiln, f"avg_pool{rank}d"), (size, stride, padding)
+        if divisor is None:
+            return pool(batched(x), *map(per_axis, window), rounds_up, counts_padding)
+        return rescaled(
+            pool(batched(widened(x)), *map(per_axis, window), rounds_up), x.shape, window, divisor
+        )
 
-    @lowers(f"avg_pool{rank}d_backward", applies=has_no_divisor(2))
-    def avg_pool_backward(out: Expected, grad: Tensor, x: Tensor, *window: Any) -> Tensor:
-        return kiln.avg_pool_backward(batched(grad), batched(x), *map(per_axis, window[:3]), *window[3:5])
+    @lowers(f"avg_pool{rank}d_backward")
+    def avg_pool_backward(out: Expected, grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
+        *window, rounds_up, counts_padding, divisor = rest
+        if divisor is not None:
+            grad, x, counts_padding = rescaled(widened(grad), x.shape, window, divisor), widened(x), True
+        size, stride, padding = map(per_axis, window)
+        return kiln.avg_pool_backward(
+            batched(grad), batched(x), size, stride, padding, rounds_up, counts_padding
+        )
 
     @lowers(f"_adaptive_avg_pool{rank}d", applies=is_float)
     def adaptive_avg_pool(out: Expected, x: Tensor, size: _Sizes) -> Any:
@@ -83,3 +108,52 @@ def _grid_sample_backward(
     out: Expected, grad: Tensor, x: Tensor, grid: Tensor, *options: Any
 ) -> Sequence[Tensor | None]:
     return kiln.grid_sample_backward(grad, x, grid, *_sampling(*options[:3]))
+
+
+_RESIZING = "(Tensor x, SymInt[] sizes, str mode, bool aligns_corners) -> Tensor"
+
+
+def _allocate_resized(x: torch.Tensor, sizes: _Sizes, *_options: object) -> torch.Tensor:
+    return x.new_empty((*x.shape[:2], *sizes))
+
+
+@kiln_op(f"interpolate{_RESIZING}", _allocate_resized)
+def _interpolate(out: Expected, x: Tensor, sizes: _Sizes, mode: Any, aligns_corners: bool) -> Tensor:
+    return kiln.interpolate(x, tuple(sizes), mode=mode, align_corners=aligns_corners)
+
+
+@kiln_op(f"interpolate_backward{_RESIZING}", _allocate_resized)
+def _interpolate_backward(
+    out: Expected, grad: Tensor, sizes: _Sizes, mode: Any, aligns_corners: bool
+) -> Tensor:
+    # This stand-in for the input is never computed. It gives the result its shape, and the gradient's layout.
+    return kiln.interpolate_backward(grad, kiln.interpolate(grad, tuple(sizes)), mode, aligns_corners)
+
+
+def _save_options(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    ctx.options = inputs[0].shape[2:], *inputs[2:]
+
+
+torch.library.register_autograd(
+    _interpolate,
+    lambda ctx, grad: (_interpolate_backward(grad, *ctx.options), None, None, None),
+    setup_context=_save_options,
+)
+
+
+def interpolate(
+    dtype: torch.dtype, input: torch.Tensor, size: Any = None, scale_factor: Any = None,
+    mode: str = "nearest", align_corners: bool | None = None, recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> torch.Tensor | None:  # fmt: skip
+    """Stands for PyTorch's, where the sizes alone say which inputs an output blends."""
+    given = scale_factor if size is None else size
+    sizes = list(given) if isinstance(given, Sequence) else [given] * (input.ndim - 2)
+    is_known = mode in ("nearest", "linear", "bilinear", "trilinear", "bicubic") and not antialias
+    if not is_known or not input.is_floating_point() or any(isinstance(each, torch.Tensor) for each in sizes):
+        return None
+    if size is None:
+        if not all(isinstance(factor, int | float) and factor % 1 == 0 for factor in sizes):
+            return None
+        sizes = [old * int(factor) for old, factor in zip(input.shape[2:], sizes, strict=True)]
+    return _interpolate(input.to(dtype), sizes, mode, bool(align_corners))
