@@ -1,6 +1,8 @@
 """Fixtures for the Python tests. KILN_BUILD_DIR names a build folder other than build/."""
 
+import contextlib
 import os
+import pty
 import re
 import subprocess
 import sys
@@ -77,3 +79,29 @@ def symbols():
     return lambda path: set(
         re.findall(r"U (\w+)", subprocess.check_output(["nm", "-Du", BUILD / path], text=True))
     )
+
+
+@pytest.fixture
+def python_output(tmp_path):
+    """Runs a program in a new interpreter, with the test's own cache and no other program on its path.
+
+    Returns the bytes of its standard output and error, which share a pipe or else a terminal.
+    """
+
+    def run(program, *, on_terminal=False, **variables):
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PATH": str(tmp_path)}
+        environment |= {"KILN_CACHE_DIR": str(tmp_path / "cache"), "TERM": "xterm", **variables}
+        reader, writer = pty.openpty() if on_terminal else os.pipe()
+        child = subprocess.Popen(
+            [sys.executable, "-c", program], stdout=writer, stderr=writer, env=environment
+        )
+        os.close(writer)
+        output = b""
+        with contextlib.suppress(OSError):  # with which a terminal ends
+            while chunk := os.read(reader, 4096):
+                output += chunk
+        os.close(reader)
+        assert child.wait() == 0, output.decode()
+        return output
+
+    return run

@@ -110,6 +110,8 @@ def test_an_inout_parameter_updates_a_copy(kernels, device):
     for function in (model, compiled(model)):
         for _ in range(2):
             assert [each.tolist() for each in function(x, counts)] == [[11, 20, 32], [1, 0, 2]]
+    [fallen_back] = torch.ops.kiln.apply("test::histogram", [x, counts], [])
+    assert fallen_back.tolist() == [11, 20, 32] and counts.tolist() == [10, 20, 30]
 
 
 def test_a_function_that_does_not_fit_its_kernel(kernels, device):

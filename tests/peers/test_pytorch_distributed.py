@@ -32,7 +32,7 @@ def join_group(rank, store):
 
 @pytest.fixture(scope="module")
 def on_each_rank(tmp_path_factory, device):
-    """Calls a function of this file in each rank's process, and returns the results. The ranks share a device."""
+    """Calls a function in each rank's process, and returns the results. The ranks share one device."""
     store = str(tmp_path_factory.mktemp("rendezvous") / "store")
     context = torch.multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch._dynamo", "torch.distributed.fsdp"])
