@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING
 from . import _kiln
 from ._kiln import Kernel
 
-__all__ = ["Device", "Kernel", "Module", "compile", "devices", "load"]
+__all__ = ["EXAMPLES", "Device", "Kernel", "Module", "compile", "devices", "load"]
+
+EXAMPLES = Path(__file__).with_name("examples")
+"""The folder of the example kernels, such as "matmul.kiln"."""
 
 _MAX_SOURCE_BYTES = 16 << 20
 

@@ -54,6 +54,7 @@ def test_the_code_runs(page, build, tmp_path, monkeypatch):
     monkeypatch.setenv("KILN_TUNING", "off")
     monkeypatch.setenv("LC_ALL", "C")
     monkeypatch.setenv("PYTHONPATH", str(build / "python"), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(build), prepend=os.pathsep)
     Path("build").symlink_to(build)
     Path("examples").symlink_to(ROOT / "examples")
     script = ""
@@ -61,7 +62,7 @@ def test_the_code_runs(page, build, tmp_path, monkeypatch):
         if language in ("", "sh") or any(code in example for example in EXAMPLES):
             continue
         if language == "python":
-            script += code
+            script += "" if "import torch" in code else code
         else:
             {"kiln": run_kiln, "c": run_c, "console": run_console}[language](code)
     if script:

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Runs a kernel through each way to get Kiln, from outside the checkout.
 #   consumers.sh BUILD_FOLDER   installs that build, and tries find_package and pkg-config
+#   consumers.sh WHEEL          installs that wheel, and runs the README's examples
 #   consumers.sh                builds the last commit afresh for each route, and deletes the sources and the build first
 set -euo pipefail
 checkout=$(realpath "$(dirname "$0")/../..")
-build=${1:+$(realpath "$1")}
+given=${1:+$(realpath "$1")}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -71,16 +72,25 @@ uses_tree() {
 uses_python() {
   quietly python3 -m venv --clear venv
   quietly venv/bin/pip install "$2" -c "$checkout/tests/requirements-test.txt" numpy
-  searches_safely "$1" venv/lib/*/site-packages/kiln/*.so*
+  searches_safely "$1" venv/lib/*/site-packages/kiln/{*.so*,bin/*}
   adds "$1" venv/bin/python -c '
 import kiln, numpy as np
 x, z = np.array([1, 2, 3], "f4"), np.empty(3, "f4")
 kiln.load("add.kiln").add(x, 10 * x, z)
 print(*kiln.astype(kiln.asarray(z), kiln.int32).tolist())'
+  quietly diff -r "$checkout/examples/kernels" venv/lib/*/site-packages/kiln/examples
+
+  # The tests' environment lends its PyTorch, which is too large to install again.
+  realpath "$checkout"/build/venv/lib/*/site-packages >"$(realpath venv/lib/*/site-packages)/pytorch.pth"
+  quietly env PATH="$work/venv/bin" python "$checkout/tests/package/readme.py"
+  echo "ok      $1: the README"
 }
 
-if [[ $build ]]; then
-  quietly cmake --install "$build" --prefix installed
+if [[ $given == *.whl ]]; then
+  uses_python "the wheel" "$given"
+  exit
+elif [[ $given ]]; then
+  quietly cmake --install "$given" --prefix installed
   mv installed moved
   uses_tree "cmake --install" moved
   exit
