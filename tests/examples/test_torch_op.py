@@ -118,6 +118,8 @@ def test_a_function_that_does_not_fit_its_kernel(kernels, device):
     define = kiln.pytorch.custom_op("test::add", kiln.load(kernels / "add.kiln").add)
     with pytest.raises(kiln.ArgumentError, match="must take a parameter 'y'"):
         define(lambda x, other: x)
+    with pytest.raises(kiln.ArgumentError, match="'z' is a parameter"):
+        kiln.pytorch.custom_op("test::add", kiln.load(kernels / "add.kiln").add, z=1)(lambda x, y: x)
 
     @define
     def add(x: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

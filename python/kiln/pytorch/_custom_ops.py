@@ -33,9 +33,9 @@ class _KernelOp:
         self.written = [each for each in roles if roles[each] in (_OUT, _INOUT)]
         if missing := roles.keys() - {*self.written, *self._signature.parameters}:
             raise ArgumentError(f"{name} must take a parameter {min(missing)!r}, since its kernel reads one")
-        if unknown := defines.keys() & roles.keys():
+        if clashing := defines.keys() & roles.keys():
             raise ArgumentError(
-                f"{name}: {min(unknown)!r} is a parameter of the kernel, and cannot be a define"
+                f"{name}: {min(clashing)!r} is a parameter of the kernel, and cannot be a define"
             )
 
     def _bind(self, positional: Sequence[Any], keywords: dict[str, Any]) -> tuple[dict[str, Any], Any]:
@@ -70,22 +70,20 @@ class _KernelOp:
 _OPS: dict[str, _KernelOp] = {}
 
 
-@torch.library.custom_op(
-    "kiln::apply", mutates_args=(), schema="(str name, Tensor[] tensors, Scalar[] scalars) -> Tensor[]"
-)
-def _apply(name: str, tensors: Sequence[torch.Tensor], scalars: Sequence[Any]) -> list[torch.Tensor]:
-    """It runs only as a fall-back."""
-    op = _OPS[name]
-    results = _copy_written(name, tensors, scalars)
-    op.kernel(**op.by_name(tensors, scalars) | dict(zip(op.written, results, strict=True)), **op.defines)
-    return results
-
-
 def _copy_written(name: str, tensors: Sequence[torch.Tensor], scalars: Sequence[Any]) -> list[torch.Tensor]:
     arguments = _OPS[name].by_name(tensors, scalars)
     return [arguments[each].clone() for each in _OPS[name].written]
 
 
+def _apply_eagerly(name: str, tensors: Sequence[torch.Tensor], scalars: Sequence[Any]) -> list[torch.Tensor]:
+    """This runs only as a fall-back, for operands that a traced function cannot take."""
+    op, results = _OPS[name], _copy_written(name, tensors, scalars)
+    op.kernel(**op.by_name(tensors, scalars) | dict(zip(op.written, results, strict=True)), **op.defines)
+    return results
+
+
+_APPLY_SCHEMA = "(str name, Tensor[] tensors, Scalar[] scalars) -> Tensor[]"
+_apply = torch.library.custom_op("kiln::apply", _apply_eagerly, mutates_args=(), schema=_APPLY_SCHEMA)
 _apply.register_fake(_copy_written)
 
 
