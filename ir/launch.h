@@ -46,7 +46,7 @@ enum { REPORT_CLAIMED = -1 };
 kiln_status fail_false_requirement(const char *kernel, int count, const char *const *names,
                                    const int64_t *sizes);
 
-enum { MAX_TENSOR_MAPS = 8, MAX_MAP_RANK = 5 };
+enum { MAX_TENSOR_MAPS = 12, MAX_MAP_RANK = 5 };
 
 /* A tensor as TMA sees it. What is out of bounds reads as zeros. */
 typedef struct TensorMap {
@@ -76,8 +76,9 @@ typedef struct LaunchPlan {
    * programs need, and a multiple of this number. The code names its own cluster size. */
   int32_t persistent_group;
 
-  /* GPU: the code waits for the stream's previous kernel itself, so it may start while that one ends. */
-  int32_t is_dependent;
+  /* GPU: the code waits for the stream's previous kernel itself, so it may start while that one ends. In a graph it
+   * always does. Elsewhere only a kernel that `is_finish` does, since the previous one is then known to be Kiln's. */
+  int32_t is_dependent, is_finish;
 
   /* GPU: each is a parameter after the slots, in the driver's 128-byte form. */
   int32_t tensor_map_count;

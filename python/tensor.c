@@ -66,6 +66,16 @@ static const kiln_tensor *base_value(PyObject *self) {
   return tensor->view ? view_base_value(tensor->view) : tensor->value;
 }
 
+static PyObject *sizes_to_tuple(const int64_t *sizes, int rank) {
+  PyObject *tuple = PyTuple_New(rank);
+  for (int axis = 0; tuple && axis < rank; axis++) {
+    PyObject *size = PyLong_FromLongLong(sizes[axis]);
+    if (!size || PyTuple_SetItem(tuple, axis, size) < 0)
+      Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
 static PyObject *get_shape(PyObject *self, void *unused) {
   (void)unused;
   const TensorObject *tensor = (TensorObject *)self;
@@ -74,18 +84,22 @@ static PyObject *get_shape(PyObject *self, void *unused) {
   int rank = kiln_tensor_rank(tensor->value);
   const int64_t *own = tensor->view ? view_shape(tensor->view, &rank) : kiln_tensor_shape(tensor->value);
   memcpy(sizes, own, (size_t)rank * sizeof *sizes);
-  PyObject *shape = PyTuple_New(rank);
-  for (int axis = 0; shape && axis < rank; axis++) {
-    PyObject *size = PyLong_FromLongLong(sizes[axis]);
-    if (!size || PyTuple_SetItem(shape, axis, size) < 0)
-      Py_CLEAR(shape);
-  }
-  return shape;
+  return sizes_to_tuple(sizes, rank);
 }
 
 static PyObject *get_type(PyObject *self, void *unused) {
   (void)unused;
   return PyLong_FromLong(kiln_tensor_type(base_value(self)));
+}
+
+static PyObject *get_strides(PyObject *self, void *unused) {
+  (void)unused;
+  kiln_tensor *tensor = operand_from_object(self, "_strides", &(PyObject *){NULL});
+  PyObject *strides = succeeded(kiln_tensor_status(tensor))
+                          ? sizes_to_tuple(kiln_tensor_strides(tensor), kiln_tensor_rank(tensor))
+                          : NULL;
+  release_tensors(&tensor, 1);
+  return strides;
 }
 
 static PyObject *get_backend(PyObject *self, void *unused) {
@@ -176,6 +190,7 @@ bool tensor_class_init(PyObject *module) {
                                 {.name = "device", .get = get_backend, .doc = "The tensor's Backend."},
                                 {.name = "is_quantized", .get = get_is_quantized},
                                 {.name = "_type", .get = get_type},
+                                {.name = "_strides", .get = get_strides},
                                 {.name = "_is_view", .get = get_is_view},
                                 {0}};
   static PyMethodDef methods[] = {{"_assign", assign, METH_VARARGS, NULL},

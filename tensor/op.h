@@ -218,9 +218,9 @@ typedef struct BoundsCheck {
   const char *op; /* NULL if the kernel need check nothing */
   int64_t size;
   int64_t wrap; /* Adding this to a negative index makes it a position. */
+  /* If this is not NULL, a fault is KILN_ERROR_ARGUMENT with this text, and names no index. */
+  const char *problem;
   kiln_type index_type;
-  const char
-      *problem; /* If this is not NULL, a fault is KILN_ERROR_ARGUMENT with this text, and names no index. */
 } BoundsCheck;
 
 typedef struct OpLaunch {
@@ -269,7 +269,7 @@ typedef kiln_tensor *Derive(OpCall *op, kiln_tensor *x, const void *options);
 
 /* Gives derive(op, x, options), such as a weight in the order that a kernel wants. If x is in memory that
  * nobody can write, the result is computed once and kept for as long as x is, so it must depend on nothing
- * but x and the `size` bytes of the options, which may have no padding. */
+ * but x and the `size` bytes of the options, which may have no padding. A trace derives it once too. */
 kiln_tensor *op_memoized(OpCall *op, kiln_tensor *x, Derive *derive, const void *options, size_t size);
 
 /* Evaluates x now. For ops whose result's shape depends on data, kiln_to_host works within an op too. */
@@ -290,6 +290,9 @@ BoundsCheck op_check_bounds(OpCall *op, kiln_tensor *indices, int64_t wrap, int6
 
 /* Gives the indices. If there is something to check, it gives a copy of them from a launch that checks it. */
 kiln_tensor *op_checked_copy(OpCall *op, kiln_tensor *indices, const BoundsCheck *check);
+
+/* Where it pays, has a launch of its own do the check, and leaves none for the op's kernel. */
+void op_check_apart(OpCall *op, kiln_tensor *indices, BoundsCheck *check);
 
 /* Says that all of a new result lies in this range. Unless it `is_tight`, no element need be at either
  * end. */

@@ -41,6 +41,7 @@ DeviceTraits device_traits(const kiln_device *device) {
                         .tile_bytes = feature(device->features, "shared_bytes=", INT_MAX, LEAST_SHARED_BYTES),
                         .lanes = 32,
                         .pays_for_idle_lanes = true,
+                        .likes_channels_last = true,
                         .has_tma = device->features && strstr(device->features, "sm_90 "),
                         .starts_in_order = true};
 }

@@ -219,7 +219,8 @@ static void find_slope(const GpuPlanner *p) {
 void plan_resources(GpuPlanner *p) {
   GpuPlan *plan = p->plan;
   plan->sloped_axis = -1;
-  plan->launch.is_dependent = p->function->is_finish && p->machine->has.dependent_launch;
+  plan->launch.is_dependent = p->machine->has.dependent_launch;
+  plan->launch.is_finish = p->function->is_finish;
   count_blocks(p);
   allocate_shared(p);
   plan->launch.threads = thread_count(plan->consumers.group);

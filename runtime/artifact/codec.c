@@ -234,7 +234,7 @@ static void transfer_tensor_map(Codec *codec, int slot_count, TensorMap *map) {
   }
 }
 
-_Static_assert(offsetof(LaunchPlan, tensor_maps) == 52 && sizeof(TensorMap) == 20 + MAX_MAP_RANK * 16,
+_Static_assert(offsetof(LaunchPlan, tensor_maps) == 56 && sizeof(TensorMap) == 20 + MAX_MAP_RANK * 16,
                "transfer_plan must list each field");
 
 static void transfer_plan(Codec *codec, const Artifact *artifact, LaunchPlan *plan) {
@@ -252,6 +252,7 @@ static void transfer_plan(Codec *codec, const Artifact *artifact, LaunchPlan *pl
   NUMBER(plan->atomics, ATOMICS_NONE, ATOMICS_BY_ROW);
   NUMBER(plan->persistent_group, 0, INT32_MAX);
   NUMBER(plan->is_dependent, 0, 1);
+  NUMBER(plan->is_finish, 0, 1);
   NUMBER(plan->tensor_map_count, 0, MAX_TENSOR_MAPS);
   for (int i = 0; i < plan->tensor_map_count; i++)
     transfer_tensor_map(codec, slot_count, &plan->tensor_maps[i]);

@@ -215,8 +215,8 @@ static kiln_status launch_dependent(const LoadedGpuKernel *kernel, const unsigne
 }
 
 static kiln_status launch(const LoadedGpuKernel *kernel, const unsigned blocks[3], void **parameters,
-                          void *stream) {
-  if (kernel->plan.is_dependent)
+                          void *stream, bool starts_early) {
+  if (starts_early)
     return launch_dependent(kernel, blocks, parameters, stream);
   return CUDA(cuLaunchKernel, kernel->function, blocks[0], blocks[1], blocks[2],
               (unsigned)kernel->plan.threads, 1, 1, (unsigned)kernel->plan.shared_bytes, stream, parameters,

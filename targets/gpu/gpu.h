@@ -57,8 +57,9 @@ typedef struct GpuDriver {
   void (*unload)(void *module);
   kiln_status (*encode_map)(const TensorMap *map, const kiln_slot *slots,
                             EncodedMap *encoded); /* if plans have any */
+  /* Only a kernel whose plan `is_dependent` `starts_early`. */
   kiln_status (*launch)(const LoadedGpuKernel *kernel, const unsigned blocks[3], void **parameters,
-                        void *stream);
+                        void *stream, bool starts_early);
 
   kiln_status (*create_stream)(bool is_blocking,
                                void **stream); /* a blocking one keeps order with the default */

@@ -44,10 +44,18 @@ static kiln_status load(void *gpu, const kiln_code *code, void **loaded) {
   return status;
 }
 
+/* `is_recorded` says that the launch goes into a graph of Kiln's own. */
+static kiln_status send(const Gpu *gpu, const LoadedGpuKernel *kernel, const unsigned blocks[3],
+                        void **parameters, void *stream, bool is_recorded) {
+  bool starts_early =
+      kernel->plan.is_dependent && ((is_recorded && !getenv("NO_PDL")) || kernel->plan.is_finish);
+  return gpu->driver->launch(kernel, blocks, parameters, stream, starts_early);
+}
+
 /* A grid past the device's limits runs in parts. The parameters point to `first`, each part's first
  * program. */
 static kiln_status launch_in_parts(const Gpu *gpu, const LoadedGpuKernel *kernel, const kiln_slot *programs,
-                                   int64_t first[3], void **parameters, void *stream) {
+                                   int64_t first[3], void **parameters, void *stream, bool is_recorded) {
   const int64_t limits[] = {min64(gpu->grid_limits[0], gpu->most_threads_on_x / kernel->plan.threads),
                             gpu->grid_limits[1], gpu->grid_limits[2]};
   for (int axis = 0; axis < 3; axis++)
@@ -60,12 +68,12 @@ static kiln_status launch_in_parts(const Gpu *gpu, const LoadedGpuKernel *kernel
     for (first[1] = 0; (part[1] = (unsigned)min64(programs[1].i - first[1], limits[1])); first[1] += part[1])
       for (first[0] = 0; (part[0] = (unsigned)min64(programs[0].i - first[0], limits[0]));
            first[0] += part[0])
-        TRY(gpu->driver->launch(kernel, part, &parameters[kernel->first_slot], stream));
+        TRY(send(gpu, kernel, part, &parameters[kernel->first_slot], stream, is_recorded));
   return KILN_OK;
 }
 
-static kiln_status launch(const Gpu *gpu, const LoadedGpuKernel *kernel, const kiln_slot *slots,
-                          void *stream) {
+static kiln_status launch(const Gpu *gpu, const LoadedGpuKernel *kernel, const kiln_slot *slots, void *stream,
+                          bool is_recorded) {
   const LaunchPlan *plan = &kernel->plan;
   const kiln_slot *programs = &slots[SLOT_PROGRAMS];
   EncodedMap maps[MAX_TENSOR_MAPS];
@@ -80,15 +88,15 @@ static kiln_status launch(const Gpu *gpu, const LoadedGpuKernel *kernel, const k
     parameters[plan->slot_count + map] = &maps[map];
   }
   if (!plan->persistent_group)
-    return launch_in_parts(gpu, kernel, programs, first, parameters, stream);
+    return launch_in_parts(gpu, kernel, programs, first, parameters, stream, is_recorded);
   int64_t blocks = min64(programs[0].i * programs[1].i * programs[2].i, kernel->resident_blocks);
-  return gpu->driver->launch(kernel, (unsigned[]){(unsigned)round_up(blocks, plan->persistent_group), 1, 1},
-                             parameters, stream);
+  return send(gpu, kernel, (unsigned[]){(unsigned)round_up(blocks, plan->persistent_group), 1, 1}, parameters,
+              stream, is_recorded);
 }
 
 static kiln_status execute(void *state, void *loaded, const kiln_slot *slots) {
   const Gpu *gpu = state;
-  RETURN_ON_DEVICE(gpu, launch(gpu, loaded, slots, gpu->stream));
+  RETURN_ON_DEVICE(gpu, launch(gpu, loaded, slots, gpu->stream, false));
 }
 
 static kiln_status capture(const Gpu *gpu, size_t count, void *const *loaded, const kiln_slot *const *slots,
@@ -96,7 +104,7 @@ static kiln_status capture(const Gpu *gpu, size_t count, void *const *loaded, co
   TRY(gpu->driver->begin_capture(stream));
   Failure failure = {0};
   for (size_t i = 0; i < count && failure.status == KILN_OK; i++)
-    failure_keep(&failure, launch(gpu, loaded[i], slots[i], stream));
+    failure_keep(&failure, launch(gpu, loaded[i], slots[i], stream, i > 0));
   failure_keep(&failure, gpu->driver->end_capture(stream, failure.status == KILN_OK ? graph : NULL));
   return failure_take(&failure);
 }

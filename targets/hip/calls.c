@@ -95,7 +95,8 @@ static void unload(void *module) {
 }
 
 static kiln_status launch(const LoadedGpuKernel *kernel, const unsigned blocks[3], void **parameters,
-                          void *stream) {
+                          void *stream, bool starts_early) {
+  (void)starts_early;
   return HIP(hipModuleLaunchKernel, kernel->function, blocks[0], blocks[1], blocks[2],
              (unsigned)kernel->plan.threads, 1, 1, (unsigned)kernel->plan.shared_bytes, stream, parameters,
              NULL);

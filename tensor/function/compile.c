@@ -33,7 +33,9 @@ static const ScheduleLaunch *launch_at(const Compilation *c, int index) {
 }
 
 static PreparedLaunch *prepared_at(const Compilation *c, int index) {
-  return sequence_launch(c->program->sequence, index);
+  int rest = index - c->program->checking_launches;
+  return rest < 0 ? sequence_launch(c->program->checking, index)
+                  : sequence_launch(c->program->sequence, rest);
 }
 
 static kiln_status prepare(const Compilation *c, int index, bool is_hurried) {
@@ -222,8 +224,10 @@ kiln_status program_compile(kiln_backend *backend, Program *program) {
                    calloc(buffers, sizeof *c.handles),
                    calloc(launches + 1, sizeof *c.leaders),
                    .slots = calloc(launches + 1, sizeof *c.slots)};
-  program->sequence = sequence_create(backend->client->device, c.count, program->region_count);
-  kiln_status status = program->sequence && c.views && c.handles && c.leaders && c.slots
+  Device *device = backend->client->device;
+  program->checking = sequence_create(device, program->checking_launches, program->region_count);
+  program->sequence = sequence_create(device, c.count - program->checking_launches, program->region_count);
+  kiln_status status = program->checking && program->sequence && c.views && c.handles && c.leaders && c.slots
                            ? compile_and_tune(&c)
                            : out_of_host_memory();
   log_message(KILN_LOG_PROGRESS, "%s", "");
@@ -231,7 +235,8 @@ kiln_status program_compile(kiln_backend *backend, Program *program) {
     schedule_free(&program->schedule);
   } else {
     sequence_destroy(program->sequence);
-    program->sequence = NULL;
+    sequence_destroy(program->checking);
+    program->checking = program->sequence = NULL;
   }
   free(c.slots);
   free(c.leaders);

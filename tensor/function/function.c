@@ -258,7 +258,7 @@ static void run(FunctionCall *call, kiln_tensor **replaced, kiln_tensor **result
   Program *program = call->program;
   if ((size_t)program->result_count != result_count)
     op_fail(op, "it has %d results, but was given room for %zu", program->result_count, result_count);
-  bool is_shared_read = false;
+  bool is_shared_read = false, is_shared_written = false;
   Span *spans = program->has_updates ? calloc(call->count, sizeof *spans) : NULL;
   if (program->has_updates && !spans)
     op_check(op, out_of_host_memory());
@@ -268,11 +268,12 @@ static void run(FunctionCall *call, kiln_tensor **replaced, kiln_tensor **result
     is_shared_read |= is_shared(call->inputs[i]->node);
     if (spans && program->updates[i])
       make_writable(call, i, spans);
+    is_shared_written |= op_ok(op) && program->updates[i] && is_shared(call->inputs[i]->node);
   }
   free(spans);
-  if (op_ok(op))
-    program_run(op, program, (Tensors){call->inputs, call->count}, results);
   /* Whoever shares an updated input reads it with no call that could report a bad index. */
+  if (op_ok(op))
+    program_run(op, program, (Tensors){call->inputs, call->count}, results, is_shared_written);
   for (size_t i = 0; i < call->count && op_ok(op); i++)
     if (program->updates[i] && call->inputs[i]->node->taint && is_shared(call->inputs[i]->node))
       op_await_checks(op, call->inputs[i]->node);

@@ -6,6 +6,11 @@
 
 #include <stdlib.h>
 
+typedef struct Wanted {
+  GraphNode *node;
+  uint64_t serial; /* of the node that the body gave for it */
+} Wanted;
+
 typedef struct Planning {
   OpCall *op;
   const kiln_trace *trace;
@@ -14,7 +19,8 @@ typedef struct Planning {
   kiln_tensor **values;     /* by input: its new value, or NULL */
   kiln_tensor **deliveries; /* by input: a copy of that value into the input's memory */
   int *homes;               /* by input: the buffer that simply lies in its memory, or NO_BUFFER */
-  GraphNode **wanted;       /* room for all the results and values */
+  GraphNode **wanted;       /* room for all the results, values and checks */
+  Wanted *turns;            /* likewise */
 } Planning;
 
 /* Constants */
@@ -210,15 +216,39 @@ static int find_home(const Planning *p, int input) {
   return is_free ? root : NO_BUFFER;
 }
 
-static kiln_status plan_launches(const Planning *p) {
-  Planner *planner = p->op->backend->planner;
+static uint64_t serial_of(const kiln_tensor *x) {
+  return x->node ? x->node->serial : 0;
+}
+
+static int compare_turns(const void *a, const void *b) {
+  const Wanted *first = a, *second = b;
+  if (!first->node->uses != !second->node->uses)
+    return first->node->uses ? -1 : 1;
+  return first->serial == second->serial ? 0 : first->serial < second->serial ? 1 : -1;
+}
+
+/* Lists the nodes so that the planner takes them in the order in which the body made them, which frees each
+ * temporary about as early as the body meant to. Those that others read come last, since they are then stored on the
+ * way. Returns their number. */
+static size_t list_wanted(const Planning *p) {
   size_t count = 0;
   for (int i = 0; i < p->trace->input_count; i++)
     if (p->values[i])
-      p->wanted[count++] = p->values[i]->node;
-  for (int i = p->trace->result_count - 1; i >= 0; i--)
+      p->turns[count++] = (Wanted){p->values[i]->node, serial_of(p->trace->updates[i])};
+  for (int i = 0; i < p->trace->result_count; i++)
     if (p->results[i] && is_traced(p->results[i]))
-      p->wanted[count++] = p->results[i]->node;
+      p->turns[count++] = (Wanted){p->results[i]->node, serial_of(p->trace->results[i])};
+  qsort(p->turns, count, sizeof *p->turns, compare_turns);
+  for (size_t i = 0; i < count; i++)
+    p->wanted[i] = p->turns[i].node;
+  for (const TracedMemo *memo = p->trace->tracing.memos; memo; memo = memo->next)
+    p->wanted[count++] = memo->derived->node;
+  return count;
+}
+
+static kiln_status plan_launches(const Planning *p) {
+  Planner *planner = p->op->backend->planner;
+  size_t count = list_wanted(p);
   do {
     planner_end(planner, false);
     TRY(planner_plan(planner, p->wanted, count));
@@ -287,8 +317,10 @@ static kiln_status list_checks(Program *program, const Schedule *schedule) {
   if (!program->checks)
     return out_of_host_memory();
   for (int i = 0; i < schedule->launches.count; i++)
-    if (schedule->launches.items[i].check.op)
+    if (schedule->launches.items[i].check.op) {
       program->checks[program->check_count++] = schedule->launches.items[i].check;
+      program->checking_launches = i + 1;
+    }
   if (program->check_count > FAULT_SLOTS)
     return fail(KILN_ERROR_LIMIT,
                 "it checks indices in %d launches, and the limit is %d; allow some to be out of range",
@@ -336,15 +368,19 @@ static kiln_status make_schedule(const Planning *p) {
 void program_plan(OpCall *op, kiln_trace *trace, Program *program) {
   size_t inputs = (size_t)trace->input_count, results = (size_t)trace->result_count;
   kiln_tensor **tensors = calloc(results + 2 * inputs + 1, sizeof *tensors);
-  GraphNode **wanted = calloc(results + inputs + 1, sizeof *wanted);
+  size_t most = results + inputs + 1;
+  for (const TracedMemo *memo = trace->tracing.memos; memo; memo = memo->next)
+    most++;
+  GraphNode **wanted = calloc(most, sizeof *wanted);
+  Wanted *turns = calloc(most, sizeof *turns);
   int *homes = calloc(inputs + 1, sizeof *homes);
   program->input_count = trace->input_count;
   program->random_count = trace->tracing.random_count;
   program->updates = calloc(inputs + 1, sizeof *program->updates);
   program->results = calloc(results + 1, sizeof *program->results);
-  if (tensors && homes && wanted && program->updates && program->results) {
-    Planning planning = {op,    trace, program, tensors, tensors + results, tensors + results + inputs,
-                         homes, wanted};
+  if (tensors && homes && wanted && turns && program->updates && program->results) {
+    Planning planning = {op,    trace,  program, tensors, tensors + results, tensors + results + inputs,
+                         homes, wanted, turns};
     program->result_count = trace->result_count;
     describe_wanted(&planning);
     if (op_ok(op))
@@ -353,6 +389,7 @@ void program_plan(OpCall *op, kiln_trace *trace, Program *program) {
     op_check(op, out_of_host_memory());
   }
   free(homes);
+  free(turns);
   free(wanted);
   free(tensors);
 }

@@ -50,9 +50,9 @@ typedef struct Program {
   size_t *region_bytes;
   int region_count, first_result_region;
 
-  BoundsCheck *checks; /* by slot of the faults */
-  int check_count;
-  Sequence *sequence;
+  BoundsCheck *checks;                /* by slot of the faults */
+  int check_count, checking_launches; /* The second counts up to the last launch that checks. */
+  Sequence *checking, *sequence;      /* These have those launches, and the rest. */
   int launch_count;
 } Program;
 
@@ -100,8 +100,9 @@ static inline bool works_in_place(const ScheduleBuffer *buffer) {
 /* compile.c: makes the sequence. All regions but the workspace must have their memory. */
 kiln_status program_compile(kiln_backend *backend, Program *program);
 
-/* replay.c: the inputs must be in memory, and those that are updated must be free to write. */
-void program_run(OpCall *op, Program *program, Tensors inputs, kiln_tensor **results);
+/* replay.c: the inputs must be in memory, and those that are updated must be free to write. If it
+ * `awaits_checks`, a bad index fails the call. Otherwise it fails whatever reads the results. */
+void program_run(OpCall *op, Program *program, Tensors inputs, kiln_tensor **results, bool awaits_checks);
 
 /* Takes NULL. The backend must not be locked, since a constant's memory may have a deleter. */
 void program_free(Program *program);

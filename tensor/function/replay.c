@@ -66,10 +66,10 @@ static kiln_tensor *make_result(OpCall *op, const Program *program, Tensors inpu
 
 /* All that a call writes depends on its own checks of indices, and on those of its inputs. */
 static kiln_status pass_on_checks(kiln_backend *backend, const Program *program, Tensors inputs,
-                                  kiln_tensor **results) {
+                                  kiln_tensor **results, bool has_open_checks) {
   GraphNode checked = {0};
   kiln_status status = KILN_OK;
-  if (program->check_count && !client_is_capturing(backend->client))
+  if (has_open_checks)
     status = bounds_adopt(backend, program->checks, program->check_count,
                           program->regions[fixed_region(program, REGION_FAULTS)].handle, &checked);
   for (size_t i = 0; i < inputs.count && status == KILN_OK; i++)
@@ -85,19 +85,41 @@ static kiln_status pass_on_checks(kiln_backend *backend, const Program *program,
   return status;
 }
 
-void program_run(OpCall *op, Program *program, Tensors inputs, kiln_tensor **results) {
+/* After a fault, the next call starts a record of zeros. */
+static kiln_status await_checks(kiln_backend *backend, Program *program) {
+  kiln_handle **record = &program->regions[fixed_region(program, REGION_FAULTS)].handle;
+  int64_t faults[FAULT_SLOTS];
+  TRY(kiln_client_read(backend->client, *record, 0, (size_t)program->check_count * sizeof *faults, faults));
+  for (int slot = 0; slot < program->check_count; slot++)
+    if (faults[slot]) {
+      kiln_handle_release(*record);
+      *record = NULL;
+      return bounds_failure(&program->checks[slot], faults[slot]);
+    }
+  return KILN_OK;
+}
+
+static kiln_status run_launches(kiln_backend *backend, Program *program, bool awaits_checks) {
+  if (program->checking_launches)
+    TRY(sequence_run(&backend->writer, program->checking, program->regions, program->has_updates));
+  if (awaits_checks)
+    TRY(await_checks(backend, program));
+  return sequence_run(&backend->writer, program->sequence, program->regions, program->has_updates);
+}
+
+void program_run(OpCall *op, Program *program, Tensors inputs, kiln_tensor **results, bool awaits_checks) {
   kiln_backend *backend = op->backend;
+  bool checks = program->check_count && !client_is_capturing(backend->client);
   if (op_check(op, provide_memory(backend, program, inputs)) &&
-      op_check(op,
-               sequence_run(&backend->writer, program->sequence, program->regions, program->has_updates))) {
+      op_check(op, run_launches(backend, program, checks && awaits_checks))) {
     backend->random_position += program->random_count;
     backend->launches += (size_t)program->launch_count;
   }
   for (int i = 0; i < program->result_count && op_ok(op); i++)
     results[i] = make_result(op, program, inputs, results, i);
   op->last_view = NULL;
-  if (op_ok(op) && (program->check_count || backend->taints))
-    op_check(op, pass_on_checks(backend, program, inputs, results));
+  if (op_ok(op) && ((checks && !awaits_checks) || backend->taints))
+    op_check(op, pass_on_checks(backend, program, inputs, results, checks && !awaits_checks));
   for (int i = 0; i < program->region_count; i++) {
     if (is_allocated_by_calls(program, i))
       kiln_handle_release(program->regions[i].handle);
@@ -109,6 +131,7 @@ void program_run(OpCall *op, Program *program, Tensors inputs, kiln_tensor **res
 void program_free(Program *program) {
   if (!program)
     return;
+  sequence_destroy(program->checking);
   sequence_destroy(program->sequence);
   for (int i = 0; i < program->region_count; i++)
     kiln_handle_release(program->regions[i].handle);

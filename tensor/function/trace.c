@@ -24,6 +24,7 @@ void trace_free(kiln_trace *trace) {
     kiln_tensor_release(trace->results[i]);
   for (int i = 0; trace->updates && i < trace->input_count; i++)
     kiln_tensor_release(trace->updates[i]);
+  tracing_forget(&trace->tracing, false);
   kiln_tensor_release(trace->tracing.random_state);
   free(trace->results);
   free(trace->updates);
@@ -94,6 +95,7 @@ kiln_status trace_body(kiln_backend *backend, kiln_body *body, void *context, Te
   if (status == KILN_OK)
     status = trace_inline(body, context, placeholders, examples.count, trace);
   tracing_end(outer);
+  tracing_forget(&trace->tracing, true);
   for (size_t i = 0; status == KILN_OK && i < examples.count && placeholders[i]; i++)
     trace->are_read[i] =
         placeholders[i]->owners > 1 || placeholders[i]->node->holders > 1 || placeholders[i]->node->uses;

@@ -139,15 +139,38 @@ BoundsCheck op_check_bounds(OpCall *op, kiln_tensor *indices, int64_t wrap, int6
   return check;
 }
 
-kiln_tensor *op_checked_copy(OpCall *op, kiln_tensor *indices, const BoundsCheck *check) {
-  if (!check->op)
-    return indices;
+static kiln_tensor *checked_copy(OpCall *op, kiln_tensor *indices, const void *options) {
+  const BoundsCheck *check = options;
   kiln_tensor *copy = op_empty(op, indices->layout.shape, indices->layout.rank, indices->type);
   op_launch(op, &(OpLaunch){&copy_checked, indices->type,
                             TENSORS(kiln_reshape(indices, KILN_SHAPE(-1)), kiln_reshape(copy, KILN_SHAPE(-1)),
                                     kiln_scalar_int(check->wrap), kiln_scalar_int(check->size)),
                             .inlined = 1 << 0, .check = check});
   return copy;
+}
+
+/* A function checks indices that are close to its inputs before all else, so that a caller who must know the
+ * outcome waits for little. */
+static bool is_checked_first(const kiln_tensor *indices) {
+  enum { MAX_DEPTH = 12 };
+  return is_traced(indices) && indices->node->depth <= MAX_DEPTH;
+}
+
+kiln_tensor *op_checked_copy(OpCall *op, kiln_tensor *indices, const BoundsCheck *check) {
+  if (!check->op || !op_ok(op))
+    return indices;
+  if (!is_checked_first(indices))
+    return checked_copy(op, indices, check);
+  return op_memoized_in_trace(op, op_operand(op, indices), checked_copy, check,
+                              offsetof(BoundsCheck, index_type), true);
+}
+
+void op_check_apart(OpCall *op, kiln_tensor *indices, BoundsCheck *check) {
+  enum { FEW_INDICES = 1 << 17 };
+  if (check->op && is_checked_first(indices) && size_of(indices) <= FEW_INDICES) {
+    op_checked_copy(op, indices, check);
+    check->op = NULL;
+  }
 }
 
 /* Taints */
@@ -266,15 +289,17 @@ bool bounds_are_open(const kiln_backend *backend) {
   return backend->checks && backend->checks->open_count;
 }
 
-static void note_fault(kiln_backend *backend, int slot) {
-  BoundsChecks *checks = backend->checks;
-  const BoundsCheck *check = &checks->open[slot];
-  int64_t position = checks->faults[slot];
+kiln_status bounds_failure(const BoundsCheck *check, int64_t position) {
   bool has_wrapped = position < 0 && is_signed(check->index_type);
   Bits index = (Bits)(has_wrapped ? position - check->wrap : position);
   kiln_status status = check->problem ? fail(KILN_ERROR_ARGUMENT, "%s", check->problem)
                                       : out_of_range(check->index_type, index, check->size);
-  kiln_tensor *failure = tensor_failure(fail(status, "%s: %s", check->op, kiln_error_message()));
+  return fail(status, "%s: %s", check->op, kiln_error_message());
+}
+
+static void note_fault(kiln_backend *backend, int slot) {
+  BoundsChecks *checks = backend->checks;
+  kiln_tensor *failure = tensor_failure(bounds_failure(&checks->open[slot], checks->faults[slot]));
   for (Taint *taint = backend->taints; taint; taint = taint->next)
     if (!taint->failure && taint->checks[slot / 64] >> slot % 64 & 1)
       taint->failure = kiln_tensor_retain(failure);

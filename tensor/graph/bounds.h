@@ -48,4 +48,7 @@ kiln_status taint_from_inputs(kiln_backend *backend, GraphNode *node);
 
 void taint_drop(GraphNode *node);
 
+/* Fails with the message for a position that a launch has recorded. */
+kiln_status bounds_failure(const BoundsCheck *check, int64_t position);
+
 #endif

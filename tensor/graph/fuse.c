@@ -29,6 +29,12 @@ static bool is_fusible_pointwise(const kiln_backend *backend, const GraphNode *n
   return node->fusibility != FUSE_IF_USEFUL || (backend->fuses && recomputations < MAX_RECOMPUTATIONS);
 }
 
+/* A function's graph is complete, so an op that would be dropped too often is stored from the start. */
+static bool has_many_readers(const kiln_backend *backend, const GraphNode *pointwise) {
+  return backend->planner->plans_function && pointwise->fusibility == FUSE_IF_USEFUL &&
+         unfinished_uses(pointwise) > MAX_RECOMPUTATIONS;
+}
+
 /* Looking ahead */
 
 /* Whether a kernel's output can be an anchor: one `out` parameter must write all of it, and no other write
@@ -165,7 +171,8 @@ bool suits_prologue(kiln_backend *backend, GraphNode *node, bool is_read_once) {
   }
   /* If the op can be the epilogue of a launch that must happen anyway, it costs nothing there. */
   Survey under = survey_pointwise(backend, node);
-  return is_fusible_pointwise(backend, node) && !under.anchor.node && !under.spreads_a_row;
+  return is_fusible_pointwise(backend, node) && !has_many_readers(backend, node) && !under.anchor.node &&
+         !under.spreads_a_row;
 }
 
 /* Steps */
@@ -304,9 +311,11 @@ int fuse_result(FusionGroup *group, GraphNode *node, const Strided *layout) {
 static bool is_worth_fusing(FusionGroup *group, GraphNode *pointwise, const Strided *layout) {
   if (!is_fusible_pointwise(group->backend, pointwise))
     return false;
-  const GraphNode *anchor =
-      layout_size(layout) == pointwise->size ? NULL : survey_pointwise(group->backend, pointwise).anchor.node;
-  return !anchor || (group->takes_rows && is_row_reduction(anchor));
+  if (layout_size(layout) == pointwise->size)
+    return true;
+  const GraphNode *anchor = survey_pointwise(group->backend, pointwise).anchor.node;
+  return anchor ? group->takes_rows && is_row_reduction(anchor)
+                : !has_many_readers(group->backend, pointwise);
 }
 
 /* A launch's inputs are all in memory at once. So a long sum of large matmuls is stored every few terms. */

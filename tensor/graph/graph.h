@@ -263,17 +263,29 @@ kiln_status evaluate_nodes(kiln_backend *backend, GraphNode *const *nodes, size_
 
 /* tracing.c */
 
+/* What ops have derived from a traced node, so that they do it once. */
+typedef struct TracedMemo {
+  Hash key;
+  kiln_tensor *derived;
+  bool is_check; /* It checks indices, and is computed first, whether or not anything reads it. */
+  struct TracedMemo *next;
+} TracedMemo;
+
 typedef struct Tracing {
   kiln_backend *backend;
   uint64_t number;
   int random_input;          /* The input that has the random stream's seed and position. */
   kiln_tensor *random_state; /* Its placeholder, once an op has drawn from it. */
   uint64_t random_count;
+  TracedMemo *memos;
 } Tracing;
 
 /* Makes it this thread's, and returns the one to give tracing_end. */
 Tracing *tracing_begin(Tracing *tracing);
 void tracing_end(Tracing *outer);
+
+/* Drops the memos, except for the checks if it `keeps_checks`. The backend must not be locked. */
+void tracing_forget(Tracing *tracing, bool keeps_checks);
 
 /* This thread's, if it is on that backend; else NULL. */
 Tracing *current_tracing(const kiln_backend *backend);
@@ -284,7 +296,13 @@ kiln_tensor *op_placeholder(OpCall *op, const Tracing *tracing, int input, kiln_
 /* Fails the op if x is traced. */
 bool op_has_elements(OpCall *op, const kiln_tensor *x);
 
-/* memo.c: empties a node's list, or a tail of it. */
+/* memo.c */
+
+/* As op_memoized, for a traced x. The result stays pending. */
+kiln_tensor *op_memoized_in_trace(OpCall *op, kiln_tensor *x, Derive *derive, const void *options,
+                                  size_t size, bool is_check);
+
+/* Empties a node's list, or a tail of it. */
 void memos_drop(kiln_backend *backend, Memo **list);
 
 /* readers.c: pending work as seen from the memory that it reads. */

@@ -275,10 +275,27 @@ static void finish_epilogue(FusionGroup *group, int index) {
   add_parameters(group);
 }
 
+static bool reads(const GraphNode *node, const GraphNode *source, int *budget) {
+  bool is_found = node == source;
+  for (int i = 0;
+       planned_kind(node) == GRAPH_POINTWISE && i < node->operand_count && !is_found && (*budget)-- > 0; i++)
+    is_found = reads(node->operands[i].node, source, budget);
+  return is_found;
+}
+
+/* Whether an epilogue waits for its own kernel, as when it mixes the result's columns. Each need would then take a
+ * launch, where one after the kernel does all. */
+static bool needs_anchor(const FusionGroup *group) {
+  for (int i = 0; i < group->need_count; i++)
+    if (reads(group->needs[i], group->anchor.node, &(int){MAX_FUSED_NODES}))
+      return true;
+  return false;
+}
+
 static bool group_epilogue(FusionGroup *group, GraphNode *pointwise, const Edge *anchor) {
   Strided layout;
   int index = start_epilogue(group, anchor, &layout);
-  if (index < 0 || fuse_result(group, pointwise, &layout) < 0)
+  if (index < 0 || fuse_result(group, pointwise, &layout) < 0 || needs_anchor(group))
     return false;
   if (group->need_count == 0)
     fuse_stores(group, pointwise);

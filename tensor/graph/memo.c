@@ -45,13 +45,33 @@ static Hash memo_key(const kiln_tensor *x, Derive *derive, const void *options, 
   return size ? hash_add(key, options, size) : key;
 }
 
+kiln_tensor *op_memoized_in_trace(OpCall *op, kiln_tensor *x, Derive *derive, const void *options,
+                                  size_t size, bool is_check) {
+  Tracing *tracing = current_tracing(op->backend);
+  Hash key = hash_add(memo_key(x, derive, options, size), &x->node->serial, sizeof x->node->serial);
+  for (const TracedMemo *memo = tracing ? tracing->memos : NULL; memo; memo = memo->next)
+    if (hash_equal(memo->key, key))
+      return op_tensor(op, memo->derived->node, &memo->derived->layout);
+  kiln_tensor *derived = derive(op, x, options);
+  if (!tracing || !op_ok(op))
+    return derived;
+  TracedMemo *memo = malloc(sizeof *memo);
+  if (op_check(op, memo ? KILN_OK : out_of_host_memory()) && memo) {
+    *memo = (TracedMemo){key, kiln_tensor_retain(derived), is_check, tracing->memos};
+    tracing->memos = memo;
+  }
+  return derived;
+}
+
 kiln_tensor *op_memoized(OpCall *op, kiln_tensor *x, Derive *derive, const void *options, size_t size) {
   x = op_operand(op, x);
   if (!op_ok(op))
     return x;
   GraphNode *node = x->node;
   kiln_client *client = op->backend->client;
-  if (is_pending(node) || node->is_traced || is_shared(node))
+  if (node->is_traced)
+    return op_memoized_in_trace(op, x, derive, options, size, false);
+  if (is_pending(node) || is_shared(node))
     return derive(op, x, options);
   Hash key = memo_key(x, derive, options, size);
   Memo *memo = unlink_memo(node, &key);

@@ -378,15 +378,16 @@ static int compare_depths(const void *a, const void *b) {
   return first->depth != second->depth ? first->depth - second->depth : (int)first->type - (int)second->type;
 }
 
-/* The deepest comes first: it may compute the others on its way, and they take no memory meanwhile. */
-static kiln_status push_nodes(Planner *planner, GraphNode *const *nodes, size_t count) {
+/* With `by_depth` the deepest comes first: it may compute the others on its way, and they take no memory meanwhile.
+ * Otherwise the last does. */
+static kiln_status push_nodes(Planner *planner, GraphNode *const *nodes, size_t count, bool by_depth) {
   if (!RESERVE(planner->worklist, count))
     return out_of_host_memory();
   GraphNode **pushed = &planner->worklist.items[planner->worklist.count];
   for (size_t i = 0; i < count; i++)
     pushed[i] = unaliased(nodes[i]);
   planner->worklist.count += (int)count;
-  if (count > 1)
+  if (count > 1 && by_depth)
     qsort(pushed, count, sizeof *pushed, compare_depths);
   return KILN_OK;
 }
@@ -403,7 +404,7 @@ static kiln_status plan_step(Planner *planner) {
     if (group->args[i].kind == SCHEDULE_WRITE && has_init(group->nodes[i]))
       TRY(prepare_init(planner, group->nodes[i]));
   if (group->need_count)
-    return push_nodes(planner, group->needs, (size_t)group->need_count);
+    return push_nodes(planner, group->needs, (size_t)group->need_count, true);
   planner->worklist.count--;
   return group->parameter_count ? add_launch(planner) : KILN_OK;
 }
@@ -415,7 +416,7 @@ static bool is_plannable(const Planner *planner, const GraphNode *node) {
 kiln_status planner_plan(Planner *planner, GraphNode *const *outputs, size_t count) {
   for (size_t i = 0; i < count; i++)
     notes_of(planner, unaliased(outputs[i]))->is_wanted = is_plannable(planner, outputs[i]);
-  TRY(push_nodes(planner, outputs, count));
+  TRY(push_nodes(planner, outputs, count, !planner->plans_function));
   InterruptTimer timer = {0};
   while (planner->worklist.count) {
     const GraphNode *top = planner->worklist.items[planner->worklist.count - 1];

@@ -1,6 +1,8 @@
 /* What the graph knows of traced functions: placeholders, and the random stream's place in a trace. */
 #include "tensor/graph/backend.h"
 
+#include <stdlib.h>
+
 static _Thread_local Tracing *current;
 
 Tracing *tracing_begin(Tracing *tracing) {
@@ -13,6 +15,18 @@ Tracing *tracing_begin(Tracing *tracing) {
 
 void tracing_end(Tracing *outer) {
   current = outer;
+}
+
+void tracing_forget(Tracing *tracing, bool keeps_checks) {
+  for (TracedMemo **link = &tracing->memos, *memo; (memo = *link);) {
+    if (memo->is_check && keeps_checks) {
+      link = &memo->next;
+      continue;
+    }
+    *link = memo->next;
+    kiln_tensor_release(memo->derived);
+    free(memo);
+  }
 }
 
 Tracing *current_tracing(const kiln_backend *backend) {

@@ -19,29 +19,35 @@ BACKWARD(sigmoid_backward, y)
 BACKWARD(logsigmoid_backward, x)
 BACKWARD(gelu_tanh_backward, x)
 
-/* The type that an activation of these operands computes in: f32 or f64. */
-static kiln_type computing_type(OpCall *op, Tensors operands) {
+static kiln_type result_type(OpCall *op, Tensors operands) {
   kiln_type type = KILN_F32;
   op_common_type(op, operands, &type);
-  return compute_type(is_float(type) ? type : op->float_type);
+  return is_float(type) ? type : op->float_type;
 }
 
-/* An op whose function differs by that type. `rules` has the one for f32, then the one for f64. */
-static kiln_tensor *call_by_precision(const char *name, Elementwise rules[2], Tensors operands) {
+/* An op whose function differs by the width of its result. `rules` has those for 16, 32 and 64 bits. */
+static kiln_tensor *call_by_precision(const char *name, Elementwise rules[3], Tensors operands) {
   OpCall op;
   if (!op_begin(&op, name, operands, NO_TENSORS))
     return op_end(&op, NULL);
-  return op_end(&op, op_elementwise(&op, &rules[computing_type(&op, operands) == KILN_F64], operands));
+  kiln_type type = result_type(&op, operands);
+  return op_end(&op, op_elementwise(&op,
+                                    &rules[is_narrow_float(type) ? 0
+                                           : type == KILN_F32    ? 1
+                                                                 : 2],
+                                    operands));
 }
 
 kiln_tensor *kiln_gelu(kiln_tensor *x) {
-  static Elementwise rules[] = {ELEMENTWISE(activations_text, gelu_f32, REAL, KIND_ANY),
+  static Elementwise rules[] = {ELEMENTWISE(activations_text, gelu_f16, REAL, KIND_ANY),
+                                ELEMENTWISE(activations_text, gelu_f32, REAL, KIND_ANY),
                                 ELEMENTWISE(activations_text, gelu_f64, REAL, KIND_ANY)};
   return call_by_precision("gelu", rules, TENSORS(x));
 }
 
 kiln_tensor *kiln_gelu_backward(kiln_tensor *grad, kiln_tensor *x) {
-  static Elementwise rules[] = {ELEMENTWISE(activations_text, gelu_backward_f32, REAL, KIND_ANY),
+  static Elementwise rules[] = {ELEMENTWISE(activations_text, gelu_backward_f16, REAL, KIND_ANY),
+                                ELEMENTWISE(activations_text, gelu_backward_f32, REAL, KIND_ANY),
                                 ELEMENTWISE(activations_text, gelu_backward_f64, REAL, KIND_ANY)};
   return call_by_precision("gelu_backward", rules, TENSORS(grad, x));
 }
@@ -80,7 +86,7 @@ kiln_tensor *kiln_hardsigmoid(kiln_tensor *x, double alpha, double beta) {
   /* Where the line crosses 0, as a number that the kernel holds exactly. A line that is flat, or nearly so,
    * is measured from 0 instead. */
   double root = fabs(beta) < 0x1p64 * fabs(alpha) && isfinite(alpha) ? -beta / alpha : 0;
-  if (computing_type(&op, TENSORS(x)) == KILN_F32)
+  if (result_type(&op, TENSORS(x)) != KILN_F64)
     root = (float)root;
   double rest = root == 0 ? beta : alpha * root + beta;
   return op_end(

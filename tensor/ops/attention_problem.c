@@ -189,14 +189,23 @@ static void add_limits(OpCall *op, const Attention *a, Side rows, Side columns, 
                             .defines = DEFINES({"gpu.warps", SMALL_KERNEL_WARPS})});
 }
 
-static void add_survey(OpCall *op, const Attention *a, int64_t columns, Visibility *seen) {
-  const int64_t *shape = seen->mask->layout.shape;
-  seen->survey = op_empty(op, KILN_SHAPE(shape[0], shape[1], ceil_div(shape[2], SURVEYED_ROWS), 4), KILN_I32);
-  op_launch(op, &(OpLaunch){&survey_mask, a->type,
-                            TENSORS(seen->mask, seen->survey, kiln_scalar_int(columns / shape[3])),
-                            .inlined = 1 << 0,
-                            .defines = DEFINES({"FORM", seen->form & FORM_BOOL_MASK},
+/* The options are the columns that each of the mask's stands for, and the launch's type. */
+static kiln_tensor *survey_of(OpCall *op, kiln_tensor *mask, const void *options) {
+  const int64_t *shape = mask->layout.shape, *numbers = options;
+  kiln_tensor *survey =
+      op_empty(op, KILN_SHAPE(shape[0], shape[1], ceil_div(shape[2], SURVEYED_ROWS), 4), KILN_I32);
+  op_launch(op, &(OpLaunch){&survey_mask, (kiln_type)numbers[1],
+                            TENSORS(mask, survey, kiln_scalar_int(numbers[0])), .inlined = 1 << 0,
+                            .defines = DEFINES({"FORM", is_float(mask->type) ? 0 : FORM_BOOL_MASK},
                                                {"gpu.warps", SMALL_KERNEL_WARPS})});
+  return survey;
+}
+
+/* A model's layers mostly share a mask. */
+static void add_survey(OpCall *op, const Attention *a, int64_t columns, Visibility *seen) {
+  const int64_t options[] = {columns / seen->mask->layout.shape[3], a->type};
+  seen->survey = is_traced(seen->mask) ? op_memoized(op, seen->mask, survey_of, options, sizeof options)
+                                       : survey_of(op, seen->mask, options);
   seen->form |= FORM_SURVEYED;
 }
 

@@ -29,6 +29,13 @@ static kiln_tensor *choose(OpCall *op, const char *what, const ConvProblem *prob
   return op_choose(op, name, TENSORS(problem->x, problem->weight), algorithms, COUNT_OF(algorithms), problem);
 }
 
+/* A result has x's order in memory. But in a trace the first convolution changes to the order that the device likes,
+ * and since other ops keep their operands' order, that then holds for the whole graph. */
+static bool gives_planes(const OpCall *op, const Conv *conv, const kiln_tensor *x) {
+  bool fills_vectors = conv->result.shape[1] % vector_length(x->type) == 0;
+  return !is_channels_last(x) && !(is_traced(x) && op->device->likes_channels_last && fills_vectors);
+}
+
 static kiln_tensor *convolve(OpCall *op, const Conv *conv, kiln_tensor *x, kiln_tensor *weight,
                              kiln_tensor *bias) {
   Strided channels = layout_dense(conv->result.shape + 1, 1);
@@ -38,6 +45,7 @@ static kiln_tensor *convolve(OpCall *op, const Conv *conv, kiln_tensor *x, kiln_
     return op_zeros(op, conv->result.shape, conv->result.rank, x->type);
   ConvProblem problem = problem_for(conv, x, weight);
   problem.is_biased = bias != NULL;
+  problem.is_planar = gives_planes(op, conv, x);
   problem.bias = bias ? bias : op_uniform(op, 0, &channels, x->type);
   return choose(op, "conv", &problem, (Algorithm){"GEMM", convolve_by_gemm},
                 (Algorithm){"direct", convolve_directly});

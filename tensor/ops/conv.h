@@ -92,7 +92,7 @@ kiln_tensor *join_rows(OpCall *op, kiln_tensor *x, int64_t channels, Conv *conv)
  * phase, a row of the result has the run [phase, shift]. */
 kiln_tensor *split_phases(OpCall *op, kiln_tensor *x, const Conv *conv);
 
-/* Algorithms. A convolution's result has x's order in memory. */
+/* Algorithms */
 
 typedef struct ConvProblem {
   Conv conv;
@@ -100,6 +100,7 @@ typedef struct ConvProblem {
   int64_t inputs, outputs; /* These count the channels of one group. */
   kiln_tensor *bias;       /* A convolution has this, which is zeros unless it `is_biased`. */
   bool is_biased;
+  bool is_planar;    /* The result has its pixels adjacent, and not its channels. */
   kiln_tensor *grad; /* A weight's gradient has this instead. */
 } ConvProblem;
 

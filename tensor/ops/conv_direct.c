@@ -144,11 +144,10 @@ static bool gains_from_transposes(const OpCall *op, const ConvProblem *problem) 
 
 kiln_tensor *convolve_directly(OpCall *op, const void *context) {
   const ConvProblem *problem = context;
-  bool wants_planar = !is_channels_last(problem->x);
-  bool is_planar = wants_planar && !gains_from_transposes(op, problem);
+  bool is_planar = problem->is_planar && !gains_from_transposes(op, problem);
   kiln_tensor *x = is_planar ? problem->x : to_channels_last(op, problem->x);
   kiln_tensor *y = op_empty_spatial(op, &problem->conv.result, problem->x->type, !is_planar);
   if (op_ok(op))
     (can_unroll(problem) ? by_unrolled_taps : by_loops)(op, problem, x, y);
-  return wants_planar ? to_planar(op, y) : y;
+  return problem->is_planar ? to_planar(op, y) : y;
 }

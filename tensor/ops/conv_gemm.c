@@ -253,7 +253,7 @@ static void use_blocks(OpCall *op, const ConvProblem *problem, ImplicitGemm *gem
 
 static kiln_tensor *by_implicit_gemm(OpCall *op, const ConvProblem *problem) {
   const Conv *conv = &problem->conv;
-  bool wants_planar = !is_channels_last(problem->x);
+  bool wants_planar = problem->is_planar;
   bool is_planar = wants_planar && suits_planar_tiles(op, problem);
   /* A warp's scattered stores still coalesce, but a vector's go one by one. */
   bool scatters_planes = wants_planar && !is_planar && op->device->pays_for_idle_lanes;
@@ -291,7 +291,7 @@ static bool suits_im2col(const OpCall *op, const ConvProblem *problem) {
 
 static kiln_tensor *by_im2col(OpCall *op, const ConvProblem *problem) {
   const Conv *conv = &problem->conv;
-  bool is_planar = !is_channels_last(problem->x);
+  bool is_planar = problem->is_planar;
   kiln_tensor *weight = op_memoized(op, problem->weight, as_terms, NULL, 0);
   kiln_tensor *pixels = result_pixels(op, conv);
   kiln_tensor *y = op_empty_spatial(op, &conv->result, problem->x->type, !is_planar);

@@ -34,6 +34,7 @@ BoundsCheck check_range(OpCall *op, kiln_tensor *indices, int64_t size, bool wra
   BoundsCheck check = op_check_bounds(op, indices, wraps ? size : 0, size);
   if (check.op && layout_size(result) == 0)
     op_evaluate_now(op, op_checked_copy(op, indices, &check));
+  op_check_apart(op, indices, &check);
   return check;
 }
 

@@ -44,14 +44,26 @@ def backend(
     if unknown := settings.keys() - {"fallback"}:
         raise ArgumentError(f"the back end has no option {min(unknown)!r}")
 
-    def compile_graph(module: torch.fx.GraphModule, _examples: Sequence[object]) -> Any:
-        return make_boxed_func(partition(module, bool(settings["fallback"])).forward)
+    results: int | None = None
+
+    def split_graph(joint: torch.fx.GraphModule, examples: Any, *, num_fwd_outputs: int, **rest: Any) -> Any:
+        nonlocal results
+        results = num_fwd_outputs
+        return min_cut_rematerialization_partition(joint, examples, num_fwd_outputs=num_fwd_outputs, **rest)
+
+    def compile_forward(module: torch.fx.GraphModule, _examples: Sequence[object]) -> Any:
+        return make_boxed_func(partition(module, bool(settings["fallback"]), results).forward)
+
+    def compile_backward(module: torch.fx.GraphModule, _examples: Sequence[object]) -> Any:
+        return make_boxed_func(partition(module, bool(settings["fallback"]), is_backward=True).forward)
 
     substitute_functions(graph)
     compile_model = aot_autograd(
-        fw_compiler=compile_graph,
+        fw_compiler=compile_forward,
+        bw_compiler=compile_backward,
         decompositions=decompositions() | CUSTOM_DECOMPOSITIONS,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=split_graph,
+        keep_inference_input_mutations=True,
     )
     compiled: Callable[..., Any] = compile_model(graph, examples)
     return compiled

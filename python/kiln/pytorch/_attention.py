@@ -1,7 +1,7 @@
-"""The ops among which PyTorch's `scaled_dot_product_attention` chooses.
+"""`scaled_dot_product_attention`, as an op of Kiln's own, and the ops among which PyTorch's chooses.
 
-With dropout, each is rewritten as a random seed and an op of Kiln's own that takes it. The seed reaches the
-backward op in the place of PyTorch's random state, so the two drop the same weights wherever they run.
+With dropout, each of those is rewritten as a random seed and Kiln's op. The seed reaches the backward op in
+the place of PyTorch's random state, so the two drop the same weights wherever they run.
 """
 
 from collections.abc import Sequence
@@ -20,8 +20,9 @@ _UNREAD = "cum_seq_q cum_seq_k max_q max_k philox_seed philox_offset"
 # The efficient op pads each head's log-sum-exp to a multiple of this.
 _LSE_ALIGNMENT = 32
 
+_WIDEST_HEAD = 256
 
-_OPTIONS = "Tensor? mask, Tensor seed, float dropout_p, bool causal, float? scale, bool aligns_starts"
+_OPTIONS = "Tensor? mask, Tensor? seed, float dropout_p, bool causal, float? scale, bool aligns_starts"
 
 
 def _named(options: Sequence[Any]) -> Any:
@@ -63,6 +64,44 @@ def _attention_backward(
     return kiln.attention_backward(
         grad, query, key, value, output, lse, mask, mask_requires_grad=learns_mask, **_named(options)
     )
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs[:3], *output, *inputs[3:5])
+    ctx.options = inputs[5:]
+    ctx.mark_non_differentiable(output[1])
+
+
+def _backward(ctx: Any, grad: torch.Tensor, _grad_lse: object) -> tuple[Any, ...]:
+    *tensors, mask, seed = ctx.saved_tensors
+    gradients = _attention_backward(grad, *tensors, ctx.needs_input_grad[3], mask, seed, *ctx.options)
+    return *gradients, None, *[None] * len(ctx.options)
+
+
+torch.library.register_autograd(_attention, _backward, setup_context=_save)
+
+
+def _seed_on(device: torch.device) -> torch.Tensor:
+    return torch.randint(2**53, (), device=device)
+
+
+def attention(
+    dtype: torch.dtype, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None, dropout_p: float = 0.0, is_causal: bool = False,
+    scale: float | None = None, enable_gqa: bool = False,
+) -> torch.Tensor | None:  # fmt: skip
+    """Stands for PyTorch's, which for many a mask, and for dropout on a CPU, stores all of the scores."""
+    is_static = isinstance(dropout_p, int | float) and isinstance(scale, int | float | None)
+    if not is_static or dtype is torch.float64 or {x.ndim for x in (query, key, value)} != {4}:
+        return None
+    shares_heads = key.shape[:2] == value.shape[:2] and query.shape[1] % max(key.shape[1], 1) == 0
+    if not shares_heads or query.shape[0] != key.shape[0] or max(key.shape[3], value.shape[3]) > _WIDEST_HEAD:
+        return None
+    mask = attn_mask.to(dtype) if attn_mask is not None and attn_mask.is_floating_point() else attn_mask
+    seed = _seed_on(query.device) if dropout_p else None
+    tensors = [x.to(dtype) for x in (query, key, value)]
+    output: torch.Tensor = _attention(*tensors, mask, seed, dropout_p, bool(is_causal), scale, True)[0]
+    return output
 
 
 def _register(name: str, is_backward: bool) -> None:
@@ -115,7 +154,7 @@ def _register(name: str, is_backward: bool) -> None:
             return _attention_backward(positional[0], *tensors, *saved, *options)[: len(schema.returns)]
         if given.get("return_debug_mask"):
             raise kiln.ArgumentError(f"{name}: Kiln gives no debug mask of what dropout drops")
-        seed = torch.randint(2**53, (), device=given["query"].device)
+        seed = _seed_on(given["query"].device)
         tensors, options = operands(given, seed)
         output, lse = _attention(*tensors, *options)
         if "efficient" in name:

@@ -102,6 +102,12 @@ def is_plain(x: torch.Tensor) -> bool:
     return is_dense and x.dtype in TYPES and x.ndim <= _MAX_RANK and x.device.type in ("cpu", "cuda")
 
 
+def memory_order(strides: Sequence[Any]) -> list[int]:
+    """The axes from the longest stride to the shortest. A dynamic stride counts with its present value."""
+    numbers = [stride if isinstance(stride, int) else stride.node.hint or 0 for stride in strides]
+    return sorted(range(len(numbers)), key=lambda axis: -abs(numbers[axis]))
+
+
 def cast(x: Any, dtype: DType) -> Any:
     """A tensor or a number as PyTorch converts it, so an integer wraps. None stays None."""
     if x is None or isinstance(x, Tensor):

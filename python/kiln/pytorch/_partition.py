@@ -2,24 +2,27 @@
 
 A view computes nothing, so it is repeated wherever it is used: in each segment, and in PyTorch. Only the
 tensors that own memory cross between the two, with the strides that PyTorch expects, so views alias as they
-do eagerly.
+do eagerly. The exception is what a forward graph saves for its backward graph, which keeps Kiln's strides.
 """
 
 import logging
 import operator
+from collections import Counter
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.node import map_arg
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
 from .._errors import ArgumentError
 from ._eager import eager_op_for
 from ._lowering import LOWERINGS, is_plain
-from ._segment import SYMBOLIC, Segment, operands_of
+from ._segment import SYMBOLIC, Ports, Segment, numbers, operands_of
 
+_RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 _ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
@@ -54,13 +57,21 @@ def _is_view(node: Node) -> bool:
     return getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
 
 
-def _is_collective(node: Node) -> bool:
-    """Communication is the job of PyTorch's process groups, and so no op that Kiln lacks."""
+def _is_plumbing(node: Node) -> bool:
+    """Communication and copying back to an input are PyTorch's jobs, and so no ops that Kiln lacks."""
+    if node.target is torch.ops.aten.copy_.default:
+        return True
     return "c10d" in node.target.namespace or node.target.namespace == "_dtensor"
 
 
+def _with_strides(x: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
+    if x.stride() == strides or 0 in strides:
+        return x
+    return torch.empty_strided(x.shape, strides, dtype=x.dtype, device=x.device).copy_(x)
+
+
 class _Partition:
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, results: int | None, is_backward: bool) -> None:
         self.graph = Graph()
         self.fallbacks: set[str] = set()
         self._copies: dict[Node, Node] = {}  # the nodes whose values PyTorch has
@@ -69,11 +80,24 @@ class _Partition:
         self._pending: dict[Node, None] = {}  # the next segment's nodes, but for views
         self._order = {node: place for place, node in enumerate(module.graph.nodes)}
         self._device = torch.device("cpu")
+        self._updates: dict[Node, Node] = {}  # the next segment's `copy_` ops, by what they write
+        self._restrided: set[Node] = set()
+        returned = tree_leaves(module.graph.output_node().args)
+        self._saved = set() if results is None else set(returned[results:]) - set(returned[:results])
         placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
         for node in placeholders:
             self._copy(node)
+        self._given = dict(self._copies) if is_backward else {}
+        self._restrided |= self._given.keys()
+        self._owners = Counter(
+            StorageWeakRef(x.untyped_storage())
+            for x in _tensors_among([*map(_fake, placeholders)])
+            if is_plain(x)
+        )
         for node in placeholders:
             self._find_sizes(node)
+        for node in placeholders:
+            self._find_sizes(node, in_strides=True)
         for node in module.graph.nodes:
             if node.op != "placeholder":
                 self._add(node)
@@ -81,15 +105,40 @@ class _Partition:
     def _copy(self, node: Node) -> Node:
         """Views and numbers are computed in PyTorch once it needs them."""
         if node not in self._copies:
-            self._copies[node] = self.graph.node_copy(node, self._copy)
+            self._copies[node] = self.graph.node_copy(node, self._as_expected)
+            if node.target in _RESHAPES and node.args[0] in self._restrided:
+                self._copies[node].target = torch.ops.aten.reshape.default
+            if _is_view(node) and node.args[0] in self._restrided:
+                self._restrided.add(node)
         return self._copies[node]
 
-    def _find_sizes(self, node: Node) -> None:
+    def _as_expected(self, node: Node) -> Node:
+        """An operand of one of PyTorch's own ops."""
+        fake = _fake(node)
+        if (
+            node not in self._given
+            or not isinstance(fake, torch.Tensor)
+            or not is_plain(fake)
+            or fake.ndim < 2
+        ):
+            return self._copy(node)
+        symbols = list(self._sizes)
+        if _symbols_in([fake]) - set(symbols):
+            return self._copy(node)
+
+        def with_expected_strides(x: torch.Tensor, *sizes: int) -> torch.Tensor:
+            return _with_strides(x, numbers(fake.stride(), dict(zip(symbols, sizes, strict=True))))
+
+        return self.graph.call_function(with_expected_strides, (self._given[node], *self._sizes.values()))
+
+    def _find_sizes(self, node: Node, in_strides: bool = False) -> None:
         fake, aten = _fake(node), torch.ops.aten
         found: list[tuple[Any, Any, int]] = [(fake, None, 0)]
         if isinstance(fake, torch.Tensor) and is_plain(fake):
-            found = [(size, aten.sym_size.int, axis) for axis, size in enumerate(fake.shape)]
-            found += [(stride, aten.sym_stride.int, axis) for axis, stride in enumerate(fake.stride())]
+            op, sizes = (
+                (aten.sym_stride.int, fake.stride()) if in_strides else (aten.sym_size.int, fake.shape)
+            )
+            found = [(size, op, axis) for axis, size in enumerate(sizes)]
         for size, op, axis in found:
             if (
                 isinstance(size, torch.SymInt)
@@ -132,8 +181,21 @@ class _Partition:
             self._copies[node] = self.graph.call_function(int)
         return True
 
+    def _can_update(self, copy: Node) -> bool:
+        """Whether the next segment can write an input's new value in place. Such copies end the graph."""
+        target, source = copy.args[:2]
+        fakes = [_fake(target), _fake(source)]
+        if target.op != "placeholder" or not all(isinstance(x, torch.Tensor) and is_plain(x) for x in fakes):
+            return False
+        is_alone = self._owners[StorageWeakRef(fakes[0].untyped_storage())] == 1
+        is_last = not self._outlives(target, copy.next, counts_output=False)
+        return is_alone and is_last and self._is_pending(source) and fakes[0].device == self._device
+
     def _add(self, node: Node) -> None:
         if node in self._lowered or node in self._copies or self._add_unread_result(node):
+            return
+        if node.target is torch.ops.aten.copy_.default and self._can_update(node):
+            self._updates[node.args[0]] = node
             return
         if self._can_lower(node):
             self._lowered.add(node)
@@ -156,21 +218,37 @@ class _Partition:
         computes = is_op and not _is_view(node) and bool(_tensors_among([fake, *map(_fake, _operands(node))]))
         eager_op = eager_op_for(node)
         only_reads = isinstance(fake, SYMBOLIC) or node.target in _ASSERTIONS
-        if computes and not eager_op and not only_reads and not _is_collective(node):
+        if computes and not eager_op and not only_reads and not _is_plumbing(node):
             self.fallbacks.add(str(node.target))
-        if computes or any(map(self._is_pending, node.all_input_nodes)):
+        if computes or node.op == "output" or any(map(self._is_pending, node.all_input_nodes)):
             self._flush(node)
         self._copy(node).target = eager_op or node.target
         self._find_sizes(node)
 
     def _is_pending(self, node: Node) -> bool:
         is_repeated = node in self._lowered and _is_view(node)
-        return node in self._pending or (is_repeated and self._is_pending(node.args[0]))
+        return (
+            node in self._pending
+            or node in self._updates.values()
+            or (is_repeated and self._is_pending(node.args[0]))
+        )
 
-    def _outlives(self, node: Node, end: Node) -> bool:
+    def _outlives(self, node: Node, end: Node, counts_output: bool = True) -> bool:
         """Whether anything from `end` on uses the node, or a view of it."""
         return any(
-            self._order[user] >= self._order[end] or (_is_view(user) and self._outlives(user, end))
+            (self._order[user] >= self._order[end] and (counts_output or user.op != "output"))
+            or (_is_view(user) and self._outlives(user, end, counts_output))
+            for user in node.users
+        )
+
+    def _is_only_saved(self, node: Node, end: Node) -> bool:
+        """Whether nothing from `end` on could tell the node's strides, but a backward graph."""
+        return all(
+            node in self._saved
+            if user.op == "output"
+            else user.target is not torch.ops.aten.as_strided.default and self._is_only_saved(user, end)
+            if _is_view(user)
+            else self._order[user] < self._order[end]
             for user in node.users
         )
 
@@ -180,34 +258,43 @@ class _Partition:
         outputs = [node for node in owners if self._outlives(node, end)]
         nodes: set[Node] = set()
         inputs: dict[Node, None] = {}
-        work = list(outputs)
+        copies, self._updates = self._updates, {}
+        updates = {target: copy.args[1] for target, copy in copies.items()}
+        work = [*outputs, *updates.values()]
         while work:
             node = work.pop()
             if node in self._pending or (node in self._lowered and _is_view(node)):
                 work += _operands(node) if node not in nodes else []
                 nodes.add(node)
-            elif isinstance(_fake(node), torch.Tensor):
+            elif isinstance(_fake(node), torch.Tensor) and node not in updates:
                 inputs[node] = None
         self._pending = {}
-        if not outputs:
+        if not outputs and not updates:
             return
         used = _symbols_in(
             [value for node in nodes if node.target in LOWERINGS for value in _values_around(node)]
         )
         symbols = [symbol for symbol in self._sizes if symbol in used]
-        segment = Segment(
-            sorted(nodes, key=self._order.__getitem__), symbols, list(inputs), outputs, self._device
-        )
+        unconstrained = {node for node in outputs if self._is_only_saved(node, end)}
+        self._restrided |= unconstrained
+        ports = Ports(symbols, list(inputs), updates, outputs, unconstrained)
+        segment = Segment(sorted(nodes, key=self._order.__getitem__), ports, self._device)
         call = self.graph.call_function(
-            segment, (*(self._sizes[each] for each in symbols), *map(self._copy, inputs))
+            segment, (*(self._sizes[each] for each in symbols), *map(self._copy, [*inputs, *updates]))
         )
+        self._copies |= {copy: self._copies[target] for target, copy in copies.items()}
         for index, node in enumerate(outputs):
             self._copies[node] = self.graph.call_function(operator.getitem, (call, index))
 
 
-def partition(module: GraphModule, allows_fallback: bool) -> GraphModule:
-    """A module with the same results, which calls a Segment for each run of ops that Kiln has."""
-    cut = _Partition(module)
+def partition(
+    module: GraphModule, allows_fallback: bool, results: int | None = None, is_backward: bool = False
+) -> GraphModule:
+    """A module with the same results, which calls a Segment for each run of ops that Kiln has.
+
+    A forward graph's outputs past so many `results` are for its backward graph.
+    """
+    cut = _Partition(module, results, is_backward)
     names = ", ".join(sorted(cut.fallbacks))
     if names and not allows_fallback:
         raise ArgumentError(f"Kiln cannot run these ops on such operands, and fallback is off: {names}")

@@ -5,7 +5,7 @@ import math
 import operator
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -14,11 +14,11 @@ from torch.fx.node import map_arg
 import kiln
 from kiln import Tensor, _kiln
 
-from ._lowering import LOWERINGS, TYPES, Expected
+from ._lowering import LOWERINGS, TYPES, Expected, cast, memory_order
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
-_MAX_LAYOUTS = 64
+_MAX_VARIANTS = 64
 
 # A call seeds its backend's random stream and then draws from it.
 _random_lock = threading.Lock()
@@ -49,7 +49,7 @@ def _number(value: Any, sizes: Mapping[object, int]) -> Any:
     return kind(value.node.expr.subs(sizes))
 
 
-def _numbers(values: Sequence[Any], sizes: Mapping[object, int]) -> tuple[int, ...]:
+def numbers(values: Sequence[Any], sizes: Mapping[object, int]) -> tuple[int, ...]:
     return tuple(_number(value, sizes) for value in values)
 
 
@@ -58,12 +58,13 @@ class _Trace:
 
     def __init__(self, backend: kiln.Backend, sizes: Mapping[object, int], inputs: dict[Node, Any]) -> None:
         self._backend, self._sizes, self._values = backend, sizes, inputs
+        self._known: dict[str, Any] = {}
 
     def value_of(self, node: Node) -> Any:
         return self._values[node] if node in self._values else _number(node.meta["val"], self._sizes)
 
     def _expected(self, fake: torch.Tensor) -> Expected:
-        return Expected(_numbers(fake.shape, self._sizes), TYPES[fake.dtype], self._backend)
+        return Expected(numbers(fake.shape, self._sizes), TYPES[fake.dtype], self._backend)
 
     def _conformed(self, result: Any, expected: Expected) -> Tensor:
         if 0 in expected.shape:
@@ -72,6 +73,10 @@ class _Trace:
             fits = result.size == math.prod(expected.shape)
             result = (kiln.reshape if fits else kiln.broadcast_to)(result, expected.shape)
         return kiln.astype(result, expected.dtype, copy=False)
+
+    @staticmethod
+    def _identity(value: Any) -> Any:
+        return f"tensor {id(value)}" if isinstance(value, Tensor) else value
 
     def add(self, node: Node) -> None:
         positional, keywords = map_arg(operands_of(node), self.value_of)
@@ -84,6 +89,14 @@ class _Trace:
             fake if fake is None else self._expected(fake)
             for fake in [fakes] * is_one or fakes[: lowering.results]
         ]
+        # Equal ops on equal operands, such as each layer's work on a mask, share their values.
+        operands = map_arg(operands_of(node), lambda each: self._identity(self.value_of(each)))
+        key = repr(
+            (node.target, operands, [each and each[:2] for each in wanted], lowering.is_random and node)
+        )
+        if key in self._known:
+            self._values[node] = self._known[key]
+            return
         present = [each for each in wanted if each]
         results: Any = [None] * len(wanted)
         if any(0 not in each.shape for each in present):
@@ -93,51 +106,101 @@ class _Trace:
             self._conformed(result, each) if each and (result is not None or 0 in each.shape) else None
             for result, each in zip(results, wanted, strict=True)
         ]
-        self._values[node] = values[0] if is_one else values
+        self._values[node] = self._known[key] = values[0] if is_one else values
+
+
+class Ports(NamedTuple):
+    """What passes between a segment and PyTorch."""
+
+    symbols: list[object]
+    """The dynamic sizes."""
+    inputs: list[Node]
+    updates: dict[Node, Node]
+    """The new value of each tensor that is written in place."""
+    outputs: list[Node]
+    unconstrained: set[Node]
+    """The outputs that may have any strides."""
+
+
+class _OtherStrides(Exception):
+    """Outputs are allocated before a trace shows how they lie best, so the first trace may end in this."""
+
+
+class _Variant:
+    """A segment for one value of each dynamic size."""
+
+    def __init__(self, nodes: list[Node], ports: Ports, backend: kiln.Backend, values: Sequence[int]) -> None:
+        self._nodes, self._ports, self._backend = nodes, ports, backend
+        self._sizes = dict(zip(ports.symbols, values, strict=True))
+        self._function = _kiln.function_create(backend)
+        self._device, self._has_strides = torch.device(backend.device), False
+        fakes = [node.meta["val"] for node in ports.outputs]
+        self._layouts = [
+            (numbers(x.shape, self._sizes), numbers(x.stride(), self._sizes), x.dtype) for x in fakes
+        ]
+
+    def _adopt_strides(self, results: Sequence[Tensor]) -> None:
+        layouts, self._has_strides = self._layouts, True
+        self._layouts = [
+            (x.shape, _dense_strides(x), layout[2]) if node in self._ports.unconstrained else layout
+            for node, x, layout in zip(self._ports.outputs, results, layouts, strict=True)
+        ]
+        if any(map(_lies_otherwise, layouts, self._layouts)):
+            raise _OtherStrides
+
+    def _body(self, placeholders: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        ports = self._ports
+        given = dict(zip([*ports.inputs, *ports.updates], placeholders, strict=False))
+        trace = _Trace(self._backend, self._sizes, given)
+        for node in self._nodes:
+            trace.add(node)
+        results = [trace.value_of(node) for node in ports.outputs]
+        if not self._has_strides:
+            self._adopt_strides(results)
+        updated = [
+            kiln.broadcast_to(cast(trace.value_of(value), given[node].dtype), given[node].shape)
+            for node, value in ports.updates.items()
+        ]
+        return *updated, *results
+
+    def call(self, tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        allocate, device, count = torch.empty_strided, self._device, len(self._ports.inputs)
+        outputs = tuple(
+            [allocate(shape, strides, dtype=dtype, device=device) for shape, strides, dtype in self._layouts]
+        )
+        try:
+            _kiln.function_fill(
+                self._function, self._backend, self._body, tensors[:count], tensors[count:] + outputs
+            )
+        except _OtherStrides:
+            return self.call(tensors)
+        return outputs
+
+
+def _dense_strides(x: Tensor) -> tuple[int, ...]:
+    """With no gaps, and in the order that x has."""
+    return torch.empty_permuted(x.shape, memory_order(x._strides), device="meta").stride()
+
+
+def _lies_otherwise(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
+    return any(size > 1 and a != b for size, a, b in zip(old[0], old[1], new[1], strict=True))
 
 
 class Segment:
-    """It is called with the values of `symbols` and then of `inputs`, and gives those of `outputs`."""
+    """It is called with the values of its symbols, its inputs and what it updates, and gives its outputs."""
 
-    def __init__(
-        self,
-        nodes: list[Node],
-        symbols: list[object],
-        inputs: list[Node],
-        outputs: list[Node],
-        device: torch.device,
-    ) -> None:
-        self._nodes, self._symbols, self._inputs, self._outputs = nodes, symbols, inputs, outputs
-        self._device, self._backend = device, _backend_for(device)
+    def __init__(self, nodes: list[Node], ports: Ports, device: torch.device) -> None:
+        self._symbol_count, self._backend = len(ports.symbols), _backend_for(device)
         self._is_random = any(node.target in LOWERINGS and LOWERINGS[node.target].is_random for node in nodes)
-        self._prepared = functools.lru_cache(_MAX_LAYOUTS)(self._prepare)
+        self._variant_for = functools.lru_cache(_MAX_VARIANTS)(
+            functools.partial(_Variant, nodes, ports, self._backend)
+        )
         self.__name__ = "kiln_segment"  # FX names a call by it.
 
-    def _prepare(self, values: tuple[int, ...]) -> tuple[object, Any, list[tuple[Any, ...]]]:
-        """A function, its body, and the shape, strides and type of each output."""
-        sizes = dict(zip(self._symbols, values, strict=True))
-
-        def body(placeholders: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            trace = _Trace(self._backend, sizes, dict(zip(self._inputs, placeholders, strict=False)))
-            for node in self._nodes:
-                trace.add(node)
-            return tuple(trace.value_of(node) for node in self._outputs)
-
-        fakes = [node.meta["val"] for node in self._outputs]
-        layouts = [(_numbers(x.shape, sizes), _numbers(x.stride(), sizes), x.dtype) for x in fakes]
-        return _kiln.function_create(self._backend), body, layouts
-
     def __call__(self, *arguments: Any) -> tuple[torch.Tensor, ...]:
-        count = len(self._symbols)
-        function, body, layouts = self._prepared(arguments[:count])
-        outputs = tuple(
-            torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
-            for shape, strides, dtype in layouts
-        )
-        if self._is_random:
-            with _random_lock:
-                self._backend.seed(int(torch.randint(2**63 - 1, (), device="cpu")))
-                _kiln.function_fill(function, self._backend, body, arguments[count:], outputs)
-        else:
-            _kiln.function_fill(function, self._backend, body, arguments[count:], outputs)
-        return outputs
+        variant, tensors = self._variant_for(arguments[: self._symbol_count]), arguments[self._symbol_count :]
+        if not self._is_random:
+            return variant.call(tensors)
+        with _random_lock:
+            self._backend.seed(int(torch.randint(2**63 - 1, (), device="cpu")))
+            return variant.call(tensors)

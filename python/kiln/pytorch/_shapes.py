@@ -59,7 +59,9 @@ def _select_scatter(out: Expected, x: Tensor, source: Tensor, axis: int, index: 
 
 @lowers("cat")
 def _cat(out: Expected, tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
-    return kiln.concat([cast(x, out.dtype) for x in tensors if x.size], axis=axis)
+    """As in PyTorch, only images keep their parts' order in memory."""
+    joined = kiln.concat([cast(x, out.dtype) for x in tensors if x.size], axis=axis)
+    return joined if joined.ndim in (4, 5) else kiln.contiguous(joined)
 
 
 @lowers("flip")
@@ -117,6 +119,8 @@ def _empty(out: Expected, *_shape: object, **_options: object) -> Tensor:
 def _arange(out: Expected, start: Any, _end: object, step: Any = 1, **_options: object) -> Tensor:
     wide = DType.float64 if out.dtype.is_floating_point else DType.int64
     counts = kiln.arange(out.shape[0], dtype=wide, device=out.device)
+    if (start, step) == (0, 1):
+        return counts  # Its range is known, so as indices it needs no check.
     return kiln.add(counts * cast(step, wide), cast(start, wide))
 
 
