@@ -20,8 +20,12 @@ enum {
 static const double block_cycles = 40, cluster_cycles = 1800, program_cycles = 150;
 static const double iteration_cycles = 180, exposed_cycles = 60, dot_cycles = 150, latency_cycles = 900;
 
-/* To store one accumulator of each thread of a warpgroup. */
-static const double epilogue_cycles = 6.5;
+/* To store one accumulator of each thread of a warpgroup, and to load one register from global memory before that. */
+static const double epilogue_cycles = 6.5, epilogue_load_cycles = 50;
+
+/* An epilogue wants this many registers besides its tiles. With fewer it spills, which costs about this factor. */
+enum { EPILOGUE_SPARE_REGISTERS = 40 };
+static const double spill_factor = 1.6;
 
 /* Rows shorter than a cache line cost this much more for each byte. */
 static const double short_row_factor = 1.4;
@@ -190,7 +194,8 @@ static double launch_cycles(const Proposer *p, const GpuPlan *plan, const Traits
         (traits->multiplying + 2 * other) / warpgroups + work->iterations * plan->dots.count * dot_cycles;
   alone = fmax(alone, work->iterations * (latency_cycles + (double)traits->stage_bytes / rates->cache_bytes) /
                           fmax(knobs.stages - traits->only_multiplies, 1));
-  double ends = program_cycles + epilogue_cycles * dot_registers(plan) * sqrt(warpgroups);
+  double ends = program_cycles + epilogue_cycles * dot_registers(plan) * sqrt(warpgroups) +
+                epilogue_load_cycles * plan->epilogue_registers;
   double start =
       0.6 * (double)traits->stage_bytes / rates->cache_bytes + (plan->cluster_axis >= 0 ? cluster_cycles : 0);
   return start + in_turn * (overlapped(busy, alone / at_once) + ends / at_once);
@@ -199,9 +204,13 @@ static double launch_cycles(const Proposer *p, const GpuPlan *plan, const Traits
 static void propose_plan(Proposer *p, const GpuPlan *plan, const Traits *traits, int stages, int blocks) {
   GpuKnobs knobs = {plan->knobs.warps, stages > 1 ? stages : 1, plan->knobs.cluster, blocks};
   bool fits = stages > 0 && has_registers_for(plan, blocks);
+  bool spills =
+      plan->has_epilogue && dot_registers(plan) + plan->epilogue_registers + EPILOGUE_SPARE_REGISTERS >=
+                                consumer_registers(plan, blocks);
   if (fits || blocks == 1)
     propose(p, knobs,
-            (fits ? 1 : misfit_factor + dot_registers(plan)) * launch_cycles(p, plan, traits, knobs));
+            (fits ? spills ? spill_factor : 1 : misfit_factor + dot_registers(plan)) *
+                launch_cycles(p, plan, traits, knobs));
 }
 
 /* A TMA store is worth more than one more stage. */

@@ -346,6 +346,8 @@ typedef struct GpuPlan {
   LIST(OperandBuffer *) buffers;
   LIST(Pipeline *) pipelines;
   TmaStore tma_store;
+  int epilogue_registers; /* of each consumer thread, for the tiles that it loads itself after the loops */
+  bool has_epilogue;      /* Something is loaded there. */
   int scratch_offset, scratch_bytes;
 
   /* The order in which persistent blocks take programs; see `launch.persistent_group`. */

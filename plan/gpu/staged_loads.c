@@ -60,12 +60,17 @@ static void stage_epilogue(GpuPlanner *p, int spare_maps) {
   bool follows_loop = false;
   FOR_EACH_OP (op, &p->function->body) {
     follows_loop |= op->code == OP_FOR && has_pipelined_operand(p, loop_body(op));
-    if (!follows_loop || op->code != OP_LOAD || p->buffers[op->id] || spare_maps <= 0 ||
-        !can_pipeline(p, op) || !(is_short_vector(p, op) || is_small_tile(p, op, room)))
+    if (!follows_loop || op->code != OP_LOAD || op->type.rank == 0 || p->buffers[op->id])
       continue;
-    stage(p, op, FILL_BY_TMA);
-    spare_maps--;
-    room -= op->type.rank == 2 ? p->buffers[op->id]->stage_bytes : 0;
+    p->plan->has_epilogue = true;
+    int bytes = op->type.rank == 2 ? (int)element_count(op->type) * bytes_of(op->type.element) : 0;
+    if (spare_maps > 0 && can_pipeline(p, op) && (is_short_vector(p, op) || is_small_tile(p, op, room))) {
+      stage(p, op, FILL_BY_TMA);
+      spare_maps--;
+      room -= bytes;
+    } else {
+      p->plan->epilogue_registers += bytes / 4 / thread_count(p->plan->consumers.group);
+    }
   }
 }
 

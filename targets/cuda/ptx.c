@@ -23,14 +23,14 @@ static Val tensor_map_parameter(Emitter *em, Val kernel, int index) {
   return LLVMGetParam(kernel, (unsigned)index);
 }
 
-/* Waits for that kernel's results, and lets the next one start up to its own wait. The assembler may move a
- * read-only load above the wait, but not above an exit, so one follows that is never taken. */
-static void follow_previous_kernel(Emitter *em, Val programs) {
+/* Waits for that kernel's results. The assembler may move a read-only load above the wait, but not above an exit, so
+ * one follows that is never taken. The next kernel may then start up to its own wait, except beside persistent blocks,
+ * which leave too little room for it to spread evenly. */
+static void follow_previous_kernel(Emitter *em, const LaunchPlan *plan, Val programs) {
   Assembly assembly = begin_assembly(em);
-  text_append(&assembly.text,
-              "{ .reg .pred never; griddepcontrol.wait; setp.lt.s64 never, %s, 0; @never exit; "
-              "griddepcontrol.launch_dependents; }",
-              add_input(&assembly, programs));
+  text_append(
+      &assembly.text, "{ .reg .pred never; griddepcontrol.wait; setp.lt.s64 never, %s, 0; @never exit; %s}",
+      add_input(&assembly, programs), plan->persistent_group ? "" : "griddepcontrol.launch_dependents; ");
   finish_assembly(&assembly, false, NULL);
 }
 
@@ -53,7 +53,7 @@ static void begin_kernel(Emitter *em, const char *symbol, const LaunchPlan *plan
     entry->tensor_maps[i] = tensor_map_parameter(em, kernel, plan->slot_count + i);
 
   if (plan->is_dependent)
-    follow_previous_kernel(em, entry->slots[SLOT_PROGRAMS]);
+    follow_previous_kernel(em, plan, entry->slots[SLOT_PROGRAMS]);
   entry->thread = special_register(em, "tid.x");
   entry->block[0] = special_register(em, "ctaid.x");
   entry->block[1] = special_register(em, "ctaid.y");

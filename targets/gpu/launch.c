@@ -47,8 +47,7 @@ static kiln_status load(void *gpu, const kiln_code *code, void **loaded) {
 /* `is_recorded` says that the launch goes into a graph of Kiln's own. */
 static kiln_status send(const Gpu *gpu, const LoadedGpuKernel *kernel, const unsigned blocks[3],
                         void **parameters, void *stream, bool is_recorded) {
-  bool starts_early =
-      kernel->plan.is_dependent && ((is_recorded && !getenv("NO_PDL")) || kernel->plan.is_finish);
+  bool starts_early = kernel->plan.is_dependent && (is_recorded || kernel->plan.is_finish);
   return gpu->driver->launch(kernel, blocks, parameters, stream, starts_early);
 }
 

@@ -173,8 +173,10 @@ class _Variant:
                 self._function, self._backend, self._body, tensors[:count], tensors[count:] + outputs
             )
         except _OtherStrides:
-            return self.call(tensors)
-        return outputs
+            del outputs
+        else:
+            return outputs
+        return self.call(tensors)
 
 
 def _dense_strides(x: Tensor) -> tuple[int, ...]:
