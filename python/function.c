@@ -2,8 +2,29 @@
 #include "tensors.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define CAPSULE "kiln_function"
+
+/* An array as an earlier call imported it. The tensor owns no memory, and is used again only for an array that lies in
+ * the same place and the same way, as a model's weights do. */
+typedef struct Import {
+  kiln_tensor *tensor;
+  const void *address;
+  DLDevice device;
+  DLDataType type;
+  uint64_t flags;
+} Import;
+
+typedef struct Imports {
+  size_t count;
+  Import items[];
+} Imports;
+
+typedef struct Function {
+  kiln_function *function;
+  Imports *imports; /* NULL while a call has them. */
+} Function;
 
 /* A body comes with each call, so that a function refers to no Python object. */
 typedef struct FunctionCall {
@@ -13,7 +34,8 @@ typedef struct FunctionCall {
   size_t count, result_count;
   kiln_tensor **inputs;
   bool *updates;
-  Loan *loans;         /* for function_fill, */
+  Loan *loans; /* for function_fill, */
+  Imports *imports;
   size_t output_count; /* where the last inputs take the body's results */
 } FunctionCall;
 
@@ -194,10 +216,12 @@ static PyObject *function_call(PyObject *self, PyObject *arguments) {
   (void)self;
   FunctionCall call = {0};
   PyObject *capsule, *results = NULL;
+  const Function *function;
   if (!PyArg_ParseTuple(arguments, "OOOO!", &capsule, &call.backend, &call.body, &PyTuple_Type,
                         &call.arguments) ||
-      !(call.function = PyCapsule_GetPointer(capsule, CAPSULE)))
+      !(function = PyCapsule_GetPointer(capsule, CAPSULE)))
     return NULL;
+  call.function = function->function;
   call.count = (size_t)PyTuple_Size(call.arguments);
   call.inputs = PyMem_Calloc(call.count, sizeof *call.inputs);
   call.updates = PyMem_Calloc(call.count, sizeof *call.updates);
@@ -217,16 +241,57 @@ static PyObject *function_call(PyObject *self, PyObject *arguments) {
 
 /* Calls on other libraries' arrays */
 
+static const void *address_of(const DLTensor *view) {
+  return (const char *)view->data + view->byte_offset;
+}
+
+static bool is_import_of(const Import *import, const VersionedTensor *array) {
+  const DLTensor *view = &array->view;
+  if (!import->tensor || import->address != address_of(view) ||
+      import->device.device_type != view->device.device_type ||
+      import->device.device_id != view->device.device_id || import->flags != array->flags || !view->strides ||
+      memcmp(&import->type, &view->dtype, sizeof view->dtype) != 0 ||
+      kiln_tensor_rank(import->tensor) != view->ndim)
+    return false;
+  size_t bytes = (size_t)view->ndim * sizeof *view->shape;
+  return !bytes || (memcmp(kiln_tensor_shape(import->tensor), view->shape, bytes) == 0 &&
+                    memcmp(kiln_tensor_strides(import->tensor), view->strides, bytes) == 0);
+}
+
+static void free_imports(Imports *imports) {
+  for (size_t i = 0; imports && i < imports->count; i++)
+    kiln_tensor_release(imports->items[i].tensor);
+  free(imports);
+}
+
 static kiln_status call_on_loans(void *context, kiln_client *client) {
   (void)client;
   FunctionCall *call = context;
-  for (size_t i = 0; i < call->count; i++)
-    call->inputs[i] =
-        kiln_from_dlpack(call->owner, (struct DLManagedTensorVersioned *)&call->loans[i].tensor);
+  Import *imports = call->imports->items;
+  for (size_t i = 0; i < call->count; i++) {
+    VersionedTensor *array = &call->loans[i].tensor;
+    if (!is_import_of(&imports[i], array)) {
+      kiln_tensor_release(imports[i].tensor);
+      imports[i] = (Import){kiln_from_dlpack(call->owner, (struct DLManagedTensorVersioned *)array),
+                            address_of(&array->view), array->view.device, array->view.dtype, array->flags};
+    }
+    call->inputs[i] = imports[i].tensor;
+  }
   kiln_status status = kiln_function_call(call->function, call->inputs, call->count, NULL, 0);
   for (size_t i = 0; i < call->count; i++)
-    kiln_tensor_release(call->inputs[i]);
+    imports[i].tensor = call->inputs[i];
   return status;
+}
+
+/* Another thread may call the function meanwhile, and then makes imports of its own. */
+static Imports *take_imports(Function *function, size_t count) {
+  Imports *imports = function->imports;
+  if (imports && imports->count == count) {
+    function->imports = NULL;
+  } else if ((imports = calloc(1, sizeof *imports + count * sizeof(Import)))) {
+    imports->count = count;
+  }
+  return imports;
 }
 
 static PyObject *fill(FunctionCall *call, PyObject *outputs) {
@@ -253,37 +318,49 @@ static PyObject *function_fill(PyObject *self, PyObject *arguments) {
   (void)self;
   FunctionCall call = {0};
   PyObject *capsule, *outputs;
+  Function *function;
   if (!PyArg_ParseTuple(arguments, "OOOO!O!", &capsule, &call.backend, &call.body, &PyTuple_Type,
                         &call.arguments, &PyTuple_Type, &outputs) ||
-      !(call.function = PyCapsule_GetPointer(capsule, CAPSULE)) || !(call.owner = backend_of(call.backend)))
+      !(function = PyCapsule_GetPointer(capsule, CAPSULE)) || !(call.owner = backend_of(call.backend)))
     return NULL;
+  call.function = function->function;
   call.output_count = (size_t)PyTuple_Size(outputs);
   call.count = (size_t)PyTuple_Size(call.arguments) + call.output_count;
   call.inputs = PyMem_Calloc(call.count, sizeof *call.inputs);
   call.loans = PyMem_Calloc(call.count, sizeof *call.loans);
-  PyObject *result = call.inputs && call.loans ? fill(&call, outputs) : PyErr_NoMemory();
+  call.imports = take_imports(function, call.count);
+  PyObject *result = call.inputs && call.loans && call.imports ? fill(&call, outputs) : PyErr_NoMemory();
+  if (result && !function->imports) {
+    function->imports = call.imports;
+  } else {
+    WITHOUT_GIL(free_imports(call.imports));
+  }
   PyMem_Free(call.loans);
   PyMem_Free(call.inputs);
   return log_deliver_after(result);
 }
 
+static void free_function(Function *function) {
+  WITHOUT_GIL(free_imports(function->imports); kiln_function_release(function->function));
+  free(function);
+}
+
 static void release_function(PyObject *capsule) {
-  kiln_function *function = PyCapsule_GetPointer(capsule, CAPSULE);
-  WITHOUT_GIL(kiln_function_release(function));
+  free_function(PyCapsule_GetPointer(capsule, CAPSULE));
 }
 
 /* A backend to a function. */
 static PyObject *function_create(PyObject *self, PyObject *owner) {
   (void)self;
   kiln_backend *backend = backend_of(owner);
-  kiln_function *function;
+  Function *function = backend ? calloc(1, sizeof *function) : NULL;
+  if (!function)
+    return backend ? PyErr_NoMemory() : NULL;
   kiln_status status;
-  if (!backend)
-    return NULL;
-  WITHOUT_GIL(status = kiln_function_create(backend, body, NULL, &function));
+  WITHOUT_GIL(status = kiln_function_create(backend, body, NULL, &function->function));
   PyObject *capsule = succeeded(status) ? PyCapsule_New(function, CAPSULE, release_function) : NULL;
   if (!capsule)
-    WITHOUT_GIL(kiln_function_release(function));
+    free_function(function);
   return capsule;
 }
 

@@ -62,17 +62,28 @@ static Span span_of(const kiln_tensor *x) {
   return (Span){low, low + (uintptr_t)(span.shape[0] * bytes_of(x->type))};
 }
 
+static int64_t misalignment(const kiln_tensor *x) {
+  uintptr_t first = (uintptr_t)x->node->handle->address + (uintptr_t)(x->layout.offset * bytes_of(x->type));
+  return size_of(x) ? (int64_t)(first % VECTOR_ALIGNMENT) : 0;
+}
+
+/* Hashing has a fixed cost, so the facts of many inputs go at once. */
 static Hash signature_of(Tensors inputs) {
+  enum { MOST_PER_INPUT = 1 + 2 * KILN_MAX_RANK };
   Hash hash = {.low = inputs.count};
+  int64_t facts[8 * MOST_PER_INPUT];
+  size_t used = 0;
   for (size_t i = 0; i < inputs.count; i++) {
     const kiln_tensor *x = inputs.items[i];
-    int64_t facts[3 + 2 * KILN_MAX_RANK] = {x->type, x->allows_out_of_range,
-                                            (int64_t)(span_of(x).low % VECTOR_ALIGNMENT)};
+    facts[used++] = x->type | x->layout.rank << 8 | x->allows_out_of_range << 16 | misalignment(x) << 24;
     for (int axis = 0; axis < x->layout.rank; axis++) {
-      facts[3 + 2 * axis] = x->layout.shape[axis];
-      facts[4 + 2 * axis] = x->layout.shape[axis] > 1 ? x->layout.strides[axis] : 0;
+      facts[used++] = x->layout.shape[axis];
+      facts[used++] = x->layout.shape[axis] > 1 ? x->layout.strides[axis] : 0;
     }
-    hash = hash_add(hash, facts, (3 + 2 * (size_t)x->layout.rank) * sizeof *facts);
+    if (used + MOST_PER_INPUT > COUNT_OF(facts) || i + 1 == inputs.count) {
+      hash = hash_add(hash, facts, used * sizeof *facts);
+      used = 0;
+    }
   }
   return hash;
 }

@@ -377,8 +377,11 @@ void program_plan(OpCall *op, kiln_trace *trace, Program *program) {
   program->input_count = trace->input_count;
   program->random_count = trace->tracing.random_count;
   program->updates = calloc(inputs + 1, sizeof *program->updates);
+  program->leads = calloc(inputs + 1, sizeof *program->leads);
+  for (size_t i = 0; program->leads && i < inputs; i++)
+    program->leads[i] = trace->layouts[i].offset;
   program->results = calloc(results + 1, sizeof *program->results);
-  if (tensors && homes && wanted && turns && program->updates && program->results) {
+  if (tensors && homes && wanted && turns && program->updates && program->leads && program->results) {
     Planning planning = {op,    trace,  program, tensors, tensors + results, tensors + results + inputs,
                          homes, wanted, turns};
     program->result_count = trace->result_count;

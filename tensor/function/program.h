@@ -37,7 +37,8 @@ typedef struct Program {
   Hash signature;
   struct Program *older;
   int input_count, result_count;
-  bool *updates; /* by input */
+  bool *updates;  /* by input */
+  int64_t *leads; /* by input: the elements of its region that come before its first */
   bool has_updates;
   ProgramResult *results;
   uint64_t random_count; /* A call draws this many numbers. */

@@ -28,8 +28,8 @@ static kiln_status provide_memory(kiln_backend *backend, Program *program, Tenso
   static const int64_t no_faults[2 * FAULT_SLOTS];
   for (size_t i = 0; i < inputs.count; i++) {
     const kiln_tensor *x = inputs.items[i];
-    program->regions[i] =
-        (Region){x->node->handle, (size_t)input_span(&x->layout).offset * (size_t)bytes_of(x->type)};
+    int64_t lowest = size_of(x) ? x->layout.offset - program->leads[i] : 0;
+    program->regions[i] = (Region){x->node->handle, (size_t)lowest * (size_t)bytes_of(x->type)};
   }
   TRY(allocate(backend, program, fixed_region(program, REGION_ARENA)));
   for (int i = program->first_result_region; i < program->region_count; i++)
@@ -143,6 +143,7 @@ void program_free(Program *program) {
   free(program->regions);
   free(program->places);
   free(program->results);
+  free(program->leads);
   free(program->updates);
   free(program);
 }
