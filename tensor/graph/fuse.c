@@ -156,6 +156,13 @@ static bool is_small_fill(const kiln_backend *backend, const GraphNode *pointwis
          pointwise->size <= MAX_FUSED_FILL && pointwise->operands[0].node->kind == GRAPH_CONSTANT;
 }
 
+/* As an epilogue, such a cast would make the kernel before it store more. */
+static bool widens_an_output(const GraphNode *pointwise) {
+  const GraphNode *operand = pointwise->operands[0].node;
+  return !pointwise->function && !pointwise->is_concat && operand->producer &&
+         bytes_of(pointwise->type) > bytes_of(operand->type);
+}
+
 bool suits_prologue(kiln_backend *backend, GraphNode *node, bool is_read_once) {
   GraphNodeKind kind = planned_kind(node);
   if (kind != GRAPH_POINTWISE)
@@ -169,6 +176,8 @@ bool suits_prologue(kiln_backend *backend, GraphNode *node, bool is_read_once) {
     return node->fusibility == FUSE_CAST &&
            (is_available(operand) || suits_prologue(backend, operand, false));
   }
+  if (widens_an_output(node))
+    return is_fusible_pointwise(backend, node);
   /* If the op can be the epilogue of a launch that must happen anyway, it costs nothing there. */
   Survey under = survey_pointwise(backend, node);
   return is_fusible_pointwise(backend, node) && !has_many_readers(backend, node) && !under.anchor.node &&

@@ -55,6 +55,23 @@ static void an_epilogue_leaves_no_temporary(void) {
   end();
 }
 
+static void a_widening_cast_is_left_to_its_reader(void) {
+  begin((kiln_client_options){0});
+  kiln_tensor *x = kiln_astype(ramp(2, 8), KILN_BF16);
+  CHECK_OK(kiln_evaluate(KILN_TENSORS(x)));
+  kiln_scope_begin();
+  kiln_tensor *y = kiln_scope_end(softmax(kiln_astype(softmax(x), KILN_F32)));
+  check_schedule(KILN_TENSORS(y),
+                 "%0 = input 32 bytes\n"
+                 "%1 = allocate 32 bytes\n"
+                 "softmax_rows<LOG=0>(%0: bf16[1, 2, 8], out %1: bf16[1, 2, 8])\n"
+                 "%2 = allocate 64 bytes\n"
+                 "softmax_rows<LOG=0; x: f32>(f32[1, 2, 8], out %2: f32[1, 2, 8], %1: bf16[1, 2, 8])\n"
+                 "free %1\n"
+                 "return %2\n");
+  end();
+}
+
 static void temporaries_share_memory_by_their_lifetimes(void) {
   begin((kiln_client_options){0});
   kiln_scope_begin();
@@ -335,6 +352,7 @@ static void kernels_compile_together_and_once_each(void) {
 int main(int argc, char **argv) {
   static const Test tests[] = {
       TEST(an_epilogue_leaves_no_temporary),
+      TEST(a_widening_cast_is_left_to_its_reader),
       TEST(temporaries_share_memory_by_their_lifetimes),
       TEST(an_allocation_ends_the_wait_for_an_heir),
       TEST(a_held_intermediate_is_an_output),
