@@ -22,7 +22,6 @@ from . import (  # noqa: F401
     _shapes,
     _spatial,
     _special,
-    _strided,
 )
 from ._custom_ops import CUSTOM_DECOMPOSITIONS, custom_op
 from ._lowering import decompositions

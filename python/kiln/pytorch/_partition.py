@@ -21,6 +21,7 @@ from .._errors import ArgumentError
 from ._eager import eager_op_for
 from ._lowering import LOWERINGS, is_plain
 from ._segment import SYMBOLIC, Ports, Segment, numbers, operands_of
+from ._strided import has_offset_in_storage
 
 _RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 _ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
@@ -55,6 +56,10 @@ def _is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return _is_view(node.args[0])
     return getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
+
+
+def _base(node: Node) -> Node:
+    return _base(node.args[0]) if _is_view(node) else node
 
 
 def _is_plumbing(node: Node) -> bool:
@@ -153,6 +158,8 @@ class _Partition:
             return node.args[0] in self._lowered
         if node.target not in LOWERINGS or _fake(node) is None:
             return False
+        if has_offset_in_storage(node) and _base(node.args[0]).op == "placeholder":
+            return False
         values, applies = _values_around(node), LOWERINGS[node.target].applies
         tensors = _tensors_among(values)
         if not all(map(is_plain, tensors)) or len({x.device for x in tensors}) != 1:
@@ -222,7 +229,8 @@ class _Partition:
             self.fallbacks.add(str(node.target))
         if computes or node.op == "output" or any(map(self._is_pending, node.all_input_nodes)):
             self._flush(node)
-        self._copy(node).target = eager_op or node.target
+        copy = self._copy(node)
+        copy.target = eager_op or copy.target
         self._find_sizes(node)
 
     def _is_pending(self, node: Node) -> bool:
@@ -287,6 +295,13 @@ class _Partition:
             self._copies[node] = self.graph.call_function(operator.getitem, (call, index))
 
 
+def _defer_assertions(graph: Graph) -> None:
+    """PyTorch checks them, so each would end a segment. One on an input stays, since that may be written."""
+    for node in list(graph.nodes):
+        if node.target in _ASSERTIONS and _base(node.args[0]).op != "placeholder":
+            graph.output_node().prepend(node)
+
+
 def partition(
     module: GraphModule, allows_fallback: bool, results: int | None = None, is_backward: bool = False
 ) -> GraphModule:
@@ -294,6 +309,7 @@ def partition(
 
     A forward graph's outputs past so many `results` are for its backward graph.
     """
+    _defer_assertions(module.graph)
     cut = _Partition(module, results, is_backward)
     names = ", ".join(sorted(cut.fallbacks))
     if names and not allows_fallback:

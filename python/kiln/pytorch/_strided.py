@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._prims_common import is_contiguous_or_false
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import kiln
@@ -20,29 +21,30 @@ from ._lowering import Expected, decomposes, lowers, with_axis
 _Sizes = Sequence[int]
 
 
-def _stays_within(x: torch.Tensor, shape: _Sizes, strides: _Sizes, offset: int) -> bool:
-    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+def _stays_within(x: torch.Tensor, shape: _Sizes, strides: _Sizes, offset: int | None = None) -> bool:
+    """An offset counts from the start of the storage. With none, the view starts where the tensor does."""
+    if offset is not None and not statically_known_true(x.storage_offset() == 0):
+        return False
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    last += 0 if offset is None else offset
     return bool(is_contiguous_or_false(x) and statically_known_true(last < x.numel()))
 
 
-def _can_view(x: torch.Tensor, shape: _Sizes, strides: _Sizes, offset: int | None = None) -> bool:
-    """An offset counts from the start of the storage, where a later call's tensor may not start."""
-    return offset is None and _stays_within(x, shape, strides, 0)
+def has_offset_in_storage(node: Node) -> bool:
+    """Such an op cannot be lowered on a graph's input, which may start elsewhere in its storage next time."""
+    aten = torch.ops.aten
+    place = {aten.as_strided.default: 3, aten.as_strided_scatter.default: 4}.get(node.target)
+    return place is not None and node.args[place:] not in ((), (None,))
 
 
-@lowers("as_strided", applies=_can_view)
-def _as_strided(out: Expected, x: Tensor, shape: _Sizes, strides: _Sizes, _offset: None = None) -> Tensor:
-    return kiln.as_strided(x, tuple(shape), tuple(strides))
+@lowers("as_strided", applies=_stays_within)
+def _as_strided(
+    out: Expected, x: Tensor, shape: _Sizes, strides: _Sizes, offset: int | None = None
+) -> Tensor:
+    return kiln.as_strided(x, tuple(shape), tuple(strides), offset or 0)
 
 
-def _can_scatter(
-    x: torch.Tensor, _source: object, shape: _Sizes, strides: _Sizes, offset: int | None = None
-) -> bool:
-    starts_storage = offset is None or statically_known_true(x.storage_offset() == 0)
-    return starts_storage and _stays_within(x, shape, strides, 0 if offset is None else offset)
-
-
-@lowers("as_strided_scatter", applies=_can_scatter)
+@lowers("as_strided_scatter", applies=lambda x, _source, *layout: _stays_within(x, *layout))
 def _as_strided_scatter(
     out: Expected, x: Tensor, source: Tensor, shape: _Sizes, strides: _Sizes, offset: int | None = None
 ) -> Tensor:
@@ -101,7 +103,7 @@ def _unfold(out: Expected, x: Tensor, axis: int, _size: int, step: int) -> Tenso
 
 def _keeps_order(x: torch.Tensor, shape: _Sizes, *, memory_format: object = None) -> bool:
     is_row_major = memory_format in (None, torch.contiguous_format)
-    return is_row_major and _stays_within(x, [math.prod(shape)], [1], 0)
+    return is_row_major and _stays_within(x, [math.prod(shape)], [1])
 
 
 @lowers("resize", applies=_keeps_order)
