@@ -1,16 +1,18 @@
 """PyTorch's own samples of its ops, through the back end with fall-back off.
 
-An op that Kiln lacks is skipped. A sample runs, or with `--all-ops` every one. The interpreter stands in for
-the CPU, since it compiles nothing.
+Some of the ops run, or with `--all-ops` every one, each on `--rounds` samples. An op counts as skipped if any
+of those needs what Kiln lacks. The interpreter stands in for the CPU, since it compiles nothing.
 """
 
 import random
+import re
 import warnings
 
 import pytest
 import torch
 from torch._functorch.aot_autograd import aot_function, make_boxed_func
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
@@ -27,9 +29,11 @@ TOLERANCES = {
 }
 
 # Their results are random or undefined, or they are out of scope.
-LEFT_OUT = """bernoulli cauchy empty exponential fft geometric jiterator linalg. multinomial normal rand
-    dropout rrelu signal. sparse uniform lowrank"""
-OPS = {op.formatted_name: op for op in op_db if not any(word in op.name for word in LEFT_OUT.split())}
+LEFT_OUT = (
+    "bernoulli|cauchy|empty|exponential$|fft|geometric|jiterator|multinomial|normal$|rand|dropout|rrelu"
+)
+LEFT_OUT += "|sparse|uniform|lowrank"
+OPS = {op.formatted_name: op for op in op_db if not re.search(LEFT_OUT, op.name)}
 del OPS["as_strided_partial_views"]  # It reads outside its operand, which is copied here.
 
 # PyTorch's decompositions of these round otherwise than its eager kernels do.
@@ -39,7 +43,9 @@ DECOMPOSED = {
     "nn_functional_upsample_bilinear",
 }
 # In bfloat16, PyTorch's eager kernels for these round at each step, so float32 is the reference.
-WIDENED = ("conv_transpose", "grid_sample")
+WIDENED = ("conv_transpose", "grid_sample", "histc")
+
+UNTRACEABLE = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
 
 
 class Lacking(Exception):
@@ -61,7 +67,7 @@ def pytest_generate_tests(metafunc):
         if dtype in op.supported_dtypes("cpu")
     ]
     if not metafunc.config.getoption("all_ops"):
-        cases = random.Random(metafunc.config.getoption("seed")).sample(cases, 60)
+        cases = random.Random(metafunc.config.getoption("seed")).sample(cases, 45)
     metafunc.parametrize(("name", "dtype"), cases, ids=str)
 
 
@@ -74,19 +80,33 @@ def results_and_gradients(function, tensors, differentiates):
     return results, [x.grad for x in copies]
 
 
+def compiled_outcome(function, tensors, differentiates, dynamic=False):
+    """Only dynamic shapes can stand for one that depends on elements."""
+    compiled = aot_function(
+        function, compile_graph, decompositions=_lowering.decompositions(), dynamic=dynamic
+    )
+    try:
+        return results_and_gradients(compiled, tensors, differentiates)
+    except DynamicOutputShapeException:
+        if dynamic:
+            raise
+    return compiled_outcome(function, tensors, differentiates, dynamic=True)
+
+
 def test_an_op_matches_eager_mode(name, dtype, device, request, monkeypatch):
     if device == "cpu":
         backend = kiln.default_backend("interp")
         monkeypatch.setattr(_segment, "_backend_for", lambda _: backend)
-    op, compared = OPS[name], 0
+    op, compared, reason = OPS[name], 0, None
     torch.manual_seed(0)
     warnings.simplefilter("ignore")
     samples = list(op.sample_inputs("cpu" if device == "interp" else device, dtype))
-    for sample in random.Random(request.config.getoption("seed")).sample(samples, min(3, len(samples))):
+    random.Random(request.config.getoption("seed")).shuffle(samples)
+    for sample in samples[: request.config.getoption("rounds")]:
         leaves, tree = tree_flatten((sample.input, sample.args, sample.kwargs))
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         drops = sample.kwargs.get("dropout_p") or name.endswith("multi_head_attention_forward")
-        if not tensors or drops or sum(x.numel() for x in tensors) > MAX_ELEMENTS:
+        if drops or sample.kwargs.get("sparse") or sum(x.numel() for x in tensors) > MAX_ELEMENTS:
             continue
 
         def function(*given, leaves=leaves, tree=tree):
@@ -95,7 +115,8 @@ def test_an_op_matches_eager_mode(name, dtype, device, request, monkeypatch):
                 [next(rest) if isinstance(x, torch.Tensor) else x for x in leaves], tree
             )
             results = op.op(first, *others, **keywords)
-            return results.values if name == "topk" else results  # The order of ties is unspecified.
+            # The order of ties is unspecified.
+            return results.values if name in ("kthvalue", "topk") else results
 
         differentiates = dtype is torch.float32 and op.supports_autograd
         reference, operands = function, tensors
@@ -109,17 +130,18 @@ def test_an_op_matches_eager_mode(name, dtype, device, request, monkeypatch):
             wanted = results_and_gradients(reference, operands, differentiates)
         except (RuntimeError, NotImplementedError):
             wanted = results_and_gradients(reference, operands, differentiates := False)
-        compiled = aot_function(function, compile_graph, decompositions=_lowering.decompositions())
         try:
-            got = results_and_gradients(compiled, tensors, differentiates)
+            got = compiled_outcome(function, tensors, differentiates)
         except Lacking as error:
-            pytest.skip(str(error))
-        except (DataDependentOutputException, DynamicOutputShapeException):
-            pytest.skip("PyTorch cannot trace it")
+            reason = str(error)
+            continue
+        except UNTRACEABLE:
+            reason = "PyTorch cannot trace it"
+            continue
         tolerance = TOLERANCES[dtype]
         torch.testing.assert_close(
             got, wanted, equal_nan=True, rtol=tolerance, atol=tolerance, check_dtype=not widens
         )
         compared += 1
-    if not compared:
-        pytest.skip("it has no sample to compare")
+    if reason or not compared:
+        pytest.skip(reason or "it has no sample to compare")

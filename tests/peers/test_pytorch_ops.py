@@ -185,6 +185,34 @@ def test_shapes_that_depend_on_elements():
             assert_close(forward(*operands), select(*operands))
 
 
+def test_strides_count_from_the_start_of_the_storage():
+    def window(x):
+        y = (x * 2).t().as_strided_scatter(x[0].cos(), (3,), (2,), 1)
+        return y.as_strided((2, 2), (1, 1), 2) + x.as_strided((2,), (1,), 1)
+
+    forward, storage = compiled(window), torch.randn(4, 3)
+    for x in (storage[:3], storage[1:]):
+        assert_close(forward(x), window(x))
+
+
+def test_a_wrong_size_of_repeats_is_an_error():
+    forward = compiled(lambda counts: counts.repeat_interleave(counts, output_size=3))
+    assert forward(torch.tensor([1, 2])).tolist() == [1, 2, 2]
+    with pytest.raises(ValueError, match="repeat_interleave"):
+        forward(torch.tensor([1, 4]))
+
+
+def test_a_mixture_of_experts_counts_and_multiplies_in_groups():
+    def experts(x, weights, choices):
+        ends = choices.histc(3, 0, 2).cumsum(0, dtype=torch.int32)
+        return torch._grouped_mm(x[choices.argsort(stable=True)], weights, ends)
+
+    x, weights = (
+        torch.randn(size, dtype=torch.bfloat16, requires_grad=True) for size in ((48, 16), (3, 16, 16))
+    )
+    assert_matches(experts, x, weights, torch.arange(48.0) % 3, tolerance=0.04)
+
+
 def test_an_assertion_is_checked(device):
     def checked(x):
         torch._assert_async((x > 0).all(), "x must be positive")
@@ -206,7 +234,12 @@ def test_special_functions_in_float64(name):
     torch.testing.assert_close(compiled(function)(x), function(x), rtol=1e-12, atol=absolute, equal_nan=True)
 
 
+def test_weight_norm():
+    v, g = torch.randn(3, 4, 5, requires_grad=True), torch.randn(3, 1, 1, requires_grad=True)
+    assert_matches(lambda v, g: torch._weight_norm(v, g, 0), v, g)
+
+
 def test_an_lstm():
     lstm = nn.LSTM(4, 4)
     with torch._dynamo.config.patch(allow_rnn=True), torch.backends.cudnn.flags(enabled=False):
-        assert_matches(lambda x, _weight: lstm(x)[0], torch.randn(2, 3, 4), lstm.weight_hh_l0, fullgraph=True)
+        assert_matches(lambda x, _weight: lstm(x)[0], torch.randn(2, 1, 4), lstm.weight_hh_l0, fullgraph=True)

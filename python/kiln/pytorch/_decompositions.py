@@ -1,4 +1,4 @@
-"""Rules for ATen's distances and bags of embeddings, which PyTorch does not decompose."""
+"""Rules for the ops that PyTorch does not decompose, and that need no op of Kiln's own."""
 
 import math
 from typing import Any
@@ -10,6 +10,11 @@ from torch._prims_common import get_computation_dtype
 from ._lowering import decomposes
 
 
+@decomposes("addbmm")
+def _addbmm(bias: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
+    return torch.addmm(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
+
+
 def _differences(a: Tensor, b: Tensor) -> Tensor:
     wide = get_computation_dtype(a.dtype)
     return a.to(wide).unsqueeze(-2) - b.to(wide).unsqueeze(-3)
@@ -18,7 +23,9 @@ def _differences(a: Tensor, b: Tensor) -> Tensor:
 @decomposes("_cdist_forward")
 def _cdist(a: Tensor, b: Tensor, p: float, _mode: object = None) -> Tensor:
     differences = _differences(a, b)
-    distances = differences.sum(-1) if a.shape[-1] == 0 else torch.linalg.vector_norm(differences, p, -1)
+    distances = (
+        differences.sum(-1) if 0 in differences.shape else torch.linalg.vector_norm(differences, p, -1)
+    )
     return distances.to(a.dtype).contiguous()
 
 
@@ -63,7 +70,7 @@ def _bags_of(indices: Tensor, offsets: Tensor, padding: int, count: int) -> Tens
     return torch.where((indices == padding) | (bags < 0), count, bags)
 
 
-@decomposes("_embedding_bag _embedding_bag_forward_only")
+@decomposes("_embedding_bag")
 def _embedding_bag(
     weight: Tensor, indices: Tensor, offsets: Tensor, scales_by_frequency: bool = False, mode: int = _SUM,
     is_sparse: bool = False, factors: Tensor | None = None, has_last_offset: bool = False, padding: int = -1,
@@ -88,6 +95,14 @@ def _embedding_bag(
     if mode == _MEAN:
         totals = totals / sizes.clamp(min=1).unsqueeze(1)
     return totals[:count].to(weight.dtype, copy=True), bags, sizes[:count].clone(), winners[:count].clone()
+
+
+@decomposes("_embedding_bag_forward_only")
+def _embedding_bag_forward_only(
+    weight: Tensor, indices: Tensor, offsets: Tensor, _scales_by_frequency: bool = False, mode: int = _SUM,
+    _is_sparse: bool = False, *rest: Any,
+) -> Any:  # fmt: skip
+    return _embedding_bag(weight, indices, offsets, False, mode, False, *rest)
 
 
 def _for_each_index(values: Tensor, bags: Tensor) -> Tensor:
@@ -124,3 +139,15 @@ def _embedding_bag_factors_backward(
     """It finds the bags again, since a forward op that stayed PyTorch's may have left them out."""
     bags = _bags_of(indices, offsets, padding, grad.shape[0])
     return (_for_each_index(grad, bags) * torch.embedding(weight, indices)).sum(1)
+
+
+@decomposes("_weight_norm_interface_backward")
+def _weight_norm_backward(
+    grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, axis: int
+) -> tuple[Tensor, Tensor]:
+    """The weight is `g * v / norms`, with a norm for each position on the axis."""
+    directions = v / norms
+    products = grad * directions
+    others = [other for other in range(v.ndim) if other != axis]
+    along = products.sum(others, keepdim=True) if others else products
+    return (g / norms * (grad - directions * along)).to(v.dtype), along.to(g.dtype)

@@ -75,7 +75,7 @@ def _runs_eagerly(names: str) -> Callable[[Callable[..., Any]], Callable[..., An
             return tree_map_only(Tensor, _exported, function(*_imported(positional), **_imported(keywords)))
 
         _EAGER_OPS.update(dict.fromkeys(map(find, names.split()), run))
-        return run
+        return function
 
     return register
 
@@ -115,6 +115,9 @@ def _unique(
 ) -> tuple[Tensor, ...]:
     values, _, inverse, counts = kiln.unique_all(x)
     return values, inverse if has_inverse else counts[:0], counts if has_counts else counts[:0]
+
+
+_runs_eagerly("_unique")(lambda *arguments: _unique(*arguments)[:2])
 
 
 @_runs_eagerly("repeat_interleave.Tensor")

@@ -9,6 +9,7 @@ import torch
 import kiln
 from kiln import DType, Tensor
 
+from .._kiln import ops
 from ._lowering import Expected, lowers, tensor_of, widened, with_axis
 
 
@@ -136,5 +137,4 @@ def _put(out: Expected, x: Tensor, index: Tensor, source: Tensor, adds: bool = F
 
 @lowers("repeat_interleave.Tensor", applies=lambda _counts, output_size=None: output_size is not None)
 def _repeat_interleave(out: Expected, counts: Tensor, *, output_size: int) -> Tensor:
-    positions = kiln.arange(output_size, device=out.device)
-    return kiln.searchsorted(kiln.cumulative_sum(counts), positions, side="right")
+    return ops.repeat_interleave(kiln.arange(counts.size, device=out.device), counts, 0, output_size)

@@ -81,11 +81,11 @@ def decomposes(names: str) -> Callable[[_Function], _Function]:
 
 # PyTorch can write these with simpler ops, though its core set keeps them whole.
 _ALSO_DECOMPOSED = """
-    _batch_norm_no_update _batch_norm_with_update_functional addmv addr dist elu hardtanh index_add index_copy
-    index_fill lerp linalg_vector_norm log_sigmoid_forward logaddexp narrow_copy nll_loss2d_forward
-    permute_copy reflection_pad1d_backward reflection_pad2d_backward renorm rrelu_with_noise_backward std_mean
-    tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest2d
-    upsample_trilinear3d vdot view_copy
+    _batch_norm_no_update _batch_norm_with_update_functional addmv addr as_strided_copy dist elu hardtanh
+    index_add index_copy index_fill ldexp lerp linalg_vector_norm log_sigmoid_forward logaddexp narrow_copy
+    nll_loss2d_forward permute_copy reflection_pad1d_backward reflection_pad2d_backward renorm
+    rrelu_with_noise_backward std_mean tril_indices triu_indices unbind_copy upsample_bicubic2d
+    upsample_bilinear2d upsample_nearest2d upsample_trilinear3d vdot view_copy
 """
 
 

@@ -1,5 +1,6 @@
 """ATen's elementwise ops. Their operands are cast as PyTorch promotes them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -66,6 +67,7 @@ _arithmetic("floor_divide", kiln.floor_divide)
 _arithmetic("copysign.Tensor copysign.Scalar", kiln.copysign)
 _arithmetic("fmax", lambda a, b: kiln.where(kiln.isnan(b) | (a > b), a, b))
 _arithmetic("fmin", lambda a, b: kiln.where(kiln.isnan(b) | (a < b), a, b))
+_arithmetic("angle", lambda x: kiln.where(kiln.isnan(x), x, kiln.where(x < 0, math.pi, kiln.zeros_like(x))))
 _arithmetic("nextafter", kiln.nextafter)
 _arithmetic("pow.Tensor_Tensor pow.Scalar", kiln.pow)
 _arithmetic("sigmoid_backward", kiln.sigmoid_backward)
@@ -157,9 +159,8 @@ def _gelu_backward(out: Expected, grad: Tensor, x: Tensor, *, approximate: Any =
 
 @lowers("silu_backward")
 def _silu_backward(out: Expected, grad: Tensor, x: Tensor) -> Tensor:
-    x = widened(x)
-    sigmoid = kiln.sigmoid(x)
-    return grad * sigmoid * (1 + x * (1 - sigmoid))
+    sigmoid = kiln.sigmoid(widened(x))
+    return kiln.multiply(grad * sigmoid, 1 + x * (1 - sigmoid))
 
 
 @lowers("clone _to_copy prims::convert_element_type lift_fresh_copy")

@@ -84,7 +84,8 @@ def _scan(combine: Callable[..., Sequence[Tensor]], axis: int, *parts: Tensor) -
 
 @lowers("logcumsumexp")
 def _logcumsumexp(out: Expected, x: Tensor, axis: int) -> Tensor:
-    return _scan(lambda a, b: [kiln.logaddexp(a, b)], axis, widened(x))[0]
+    """In float64, so that each result is rounded once, as in PyTorch."""
+    return _scan(lambda a, b: [kiln.logaddexp(a, b)], axis, cast(x, DType.float64))[0]
 
 
 def _running_extreme(name: str, replaces: Callable[[Tensor, Tensor], Tensor]) -> None:

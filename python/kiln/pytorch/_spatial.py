@@ -1,12 +1,13 @@
 """ATen's pools, and its ops that resample images."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 import kiln
-from kiln import Tensor
+from kiln import DType, Tensor
 
 from ._eager import kiln_op
 from ._lowering import Expected, cast, is_float, lowers, per_axis, widened
@@ -109,6 +110,65 @@ def _grid_sample_backward(
 ) -> Sequence[Tensor | None]:
     return kiln.grid_sample_backward(grad, x, grid, *_sampling(*options[:3]))
 
+
+def _triangle(distance: Tensor) -> Tensor:
+    return kiln.maximum(1 - distance, 0)
+
+
+def _cubic(distance: Tensor) -> Tensor:
+    """Keys' kernel, with a = -0.5."""
+    far = kiln.where(distance < 2, -0.5 * (distance - 1) * kiln.square(distance - 2), 0)
+    return kiln.where(distance < 1, (1.5 * distance - 2.5) * kiln.square(distance) + 1, far)
+
+
+def _antialiased(mode: str, radius: int, kernel: Callable[[Tensor], Tensor]) -> None:
+    def taps(
+        old: int, new: int, aligns_corners: bool, factor: float | None, like: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The inputs that each output blends, and their weights. A spare tap is out of range."""
+        scale = (
+            (old - 1) / max(new - 1, 1) * (new > 1) if aligns_corners else 1 / factor if factor else old / new
+        )
+        stretch = max(scale, 1)
+        reach = radius * stretch
+        centers = (kiln.arange(new, dtype=DType.float64, device=like.device)[:, None] + 0.5) * scale
+        firsts = kiln.maximum(cast(centers - reach + 0.5, DType.int64), 0)
+        places = firsts + kiln.arange(2 * math.ceil(reach) + 1, device=like.device)
+        is_used = places < kiln.minimum(cast(centers + reach + 0.5, DType.int64), old)
+        weights = kiln.where(is_used, kernel(kiln.abs(places - centers + 0.5) / stretch), 0)
+        totals = kiln.sum(weights, axis=1, keepdims=True)
+        return kiln.where(is_used, places, old), cast(
+            weights / kiln.where(totals == 0, 1, totals), like.dtype
+        )
+
+    @lowers(f"_upsample_{mode}2d_aa", applies=is_float)
+    def resize(
+        out: Expected, x: Tensor, sizes: _Sizes, aligns_corners: bool, height_factor: float | None = None,
+        width_factor: float | None = None,
+    ) -> Tensor:  # fmt: skip
+        x = widened(x)
+        for new, factor in ((sizes[1], width_factor), (sizes[0], height_factor)):
+            places, weights = taps(x.shape[3], new, aligns_corners, factor, x)
+            x = kiln.sum(kiln.take(x, places, axis=3, mode="fill") * weights, axis=4).mT
+        return x
+
+    @lowers(f"_upsample_{mode}2d_aa_backward")
+    def resize_backward(
+        out: Expected, grad: Tensor, _sizes: _Sizes, shape: _Sizes, aligns_corners: bool,
+        height_factor: float | None = None, width_factor: float | None = None,
+    ) -> Tensor:  # fmt: skip
+        grad = widened(grad)
+        for old, factor in ((shape[3], width_factor), (shape[2], height_factor)):
+            places, weights = taps(old, grad.shape[3], aligns_corners, factor, grad)
+            zeros = kiln.zeros((*grad.shape[:3], old), dtype=grad.dtype, device=out.device)
+            grad = kiln.index_put(
+                zeros, [None, None, None, places], grad[..., None] * weights, True, mode="fill"
+            ).mT
+        return grad
+
+
+_antialiased("bilinear", 1, _triangle)
+_antialiased("bicubic", 2, _cubic)
 
 _RESIZING = "(Tensor x, SymInt[] sizes, str mode, bool aligns_corners) -> Tensor"
 
