@@ -129,11 +129,12 @@ class _OtherStrides(Exception):
 class _Variant:
     """A segment for one value of each dynamic size."""
 
-    def __init__(self, nodes: list[Node], ports: Ports, backend: kiln.Backend, values: Sequence[int]) -> None:
+    def __init__(self, nodes: list[Node], ports: Ports, device: torch.device, values: Sequence[int]) -> None:
+        backend = _backend_for(device)
         self._nodes, self._ports, self._backend = nodes, ports, backend
         self._sizes = dict(zip(ports.symbols, values, strict=True))
         self._function = _kiln.function_create(backend)
-        self._device, self._has_strides = torch.device(backend.device), False
+        self._device, self._has_strides = device, False
         fakes = [node.meta["val"] for node in ports.outputs]
         self._layouts = [
             (numbers(x.shape, self._sizes), numbers(x.stride(), self._sizes), x.dtype) for x in fakes
@@ -195,7 +196,7 @@ class Segment:
         self._symbol_count, self._backend = len(ports.symbols), _backend_for(device)
         self._is_random = any(node.target in LOWERINGS and LOWERINGS[node.target].is_random for node in nodes)
         self._variant_for = functools.lru_cache(_MAX_VARIANTS)(
-            functools.partial(_Variant, nodes, ports, self._backend)
+            functools.partial(_Variant, nodes, ports, device)
         )
         self.__name__ = "kiln_segment"  # FX names a call by it.
 
