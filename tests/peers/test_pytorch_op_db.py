@@ -39,11 +39,12 @@ del OPS["as_strided_partial_views"]  # It reads outside its operand, which is co
 # PyTorch's decompositions of these round otherwise than its eager kernels do.
 DECOMPOSED = {
     "linspace_tensor_overload",
+    "masked_prod",  # Eager mode divides the product by each factor, which may be NaN.
     "nn_functional_interpolate_bilinear",
     "nn_functional_upsample_bilinear",
 }
 # In bfloat16, PyTorch's eager kernels for these round at each step, so float32 is the reference.
-WIDENED = ("conv_transpose", "grid_sample", "histc")
+WIDENED = ("addbmm", "index_put_accumulate", "conv_transpose", "grid_sample", "histc")
 
 UNTRACEABLE = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
 
@@ -125,7 +126,7 @@ def test_an_op_matches_eager_mode(name, dtype, device, request, monkeypatch):
                 function, lambda graph, _: make_boxed_func(graph), decompositions=_lowering.decompositions()
             )
         if widens := dtype is torch.bfloat16 and any(word in name for word in WIDENED):
-            operands = [x.float() for x in tensors]
+            operands = [x.float() if x.is_floating_point() else x for x in tensors]
         try:
             wanted = results_and_gradients(reference, operands, differentiates)
         except (RuntimeError, NotImplementedError):

@@ -1,18 +1,27 @@
-"""Rules for the ops that PyTorch does not decompose, and that need no op of Kiln's own."""
+"""Rules that write ATen's ops with simpler ones, where PyTorch has none that serves."""
 
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import get_computation_dtype
+from torch._prims_common import get_computation_dtype, is_integer_dtype
 
 from ._lowering import decomposes
 
 
 @decomposes("addbmm")
 def _addbmm(bias: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
-    return torch.addmm(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
+    operands = bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1)
+    return torch.addmm(*(x.to(get_computation_dtype(a.dtype)) for x in operands), **factors).to(a.dtype)
+
+
+@decomposes("linspace")
+def _linspace(start: Any, end: Any, count: int, **options: Any) -> Tensor:
+    """For an integer type, eager mode first truncates the bounds, which PyTorch's own rule does not."""
+    if options.get("dtype") and is_integer_dtype(options["dtype"]):
+        start, end = torch.sym_int(start), torch.sym_int(end)
+    return torch._refs.linspace(start, end, count, **options)
 
 
 def _differences(a: Tensor, b: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
 import kiln
 from kiln import Tensor
 
@@ -31,7 +33,8 @@ def _log_softmax_backward(out: Expected, grad: Tensor, y: Tensor, axis: int, _dt
     return kiln.log_softmax_backward(with_axis(grad), with_axis(y), axis)
 
 
-@lowers("native_layer_norm")
+# Kiln refuses a negative eps.
+@lowers("native_layer_norm", applies=lambda *arguments: not statically_known_true(arguments[-1] < 0))
 def _layer_norm(
     out: Expected, x: Tensor, shape: _Sizes, weight: Any, bias: Any, eps: float
 ) -> Sequence[Tensor]:
