@@ -12,6 +12,7 @@ static const DeviceTraits cpu = {.cores = 4,
                                  .tile_bytes = 256 << 10,
                                  .lanes = 8,
                                  .prefetches = true,
+                                 .launches_cheaply = true,
                                  .has_host_memory = true,
                                  .has_fast_scalars = true};
 

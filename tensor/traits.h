@@ -16,6 +16,7 @@ typedef struct DeviceTraits {
   bool has_host_memory;     /* Reading a few elements back costs no transfer. */
   bool has_fast_scalars;    /* A program is one thread, so a loop over single elements wastes no lanes. */
   bool starts_in_order;     /* Programs start in about the order of their ids, and run side by side. */
+  bool launches_cheaply;    /* A small launch takes no longer than a few thousand operations do. */
   bool likes_channels_last; /* Convolutions are faster that way round, by more than a transpose takes. */
   bool has_tma;             /* A dot's operand loads fastest as a block of windows. */
 } DeviceTraits;

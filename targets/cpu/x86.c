@@ -51,6 +51,42 @@ static Val scalar_extreme(Emitter *em, Opcode code, kiln_type result, kiln_type 
                 LLVMConstReal(LLVMTypeOf(extreme), NAN), extreme);
 }
 
+/* x86's own minimum and maximum give `x` if the two are equal or either is NaN, and LLVM takes five instructions to
+ * put that right. With a bound that is the same in all lanes, as in a clamp, one is enough: the rest depends on the
+ * bound alone, and leaves the loop. It makes the result NaN, or gives a zero the bound's sign. */
+static Val bounded(Emitter *em, Opcode code, kiln_type element, Val x, Val bound) {
+  LLVMTypeRef type = LLVMTypeOf(x), bits = lanes_type(int_type(em, bits_of(element)), lanes_of(x));
+  bool is_maximum = code == OP_MAXIMUM;
+  Val rough =
+      choose(em, LLVMBuildFCmp(em->builder, is_maximum ? LLVMRealOGT : LLVMRealOLT, bound, x, ""), bound, x);
+  Val zero = LLVMConstNull(type), minus_zero = LLVMBuildFNeg(em->builder, zero, "");
+  Val wins_ties = compare(em, LLVMIntEQ, reinterpret(em, bound, bits),
+                          reinterpret(em, is_maximum ? zero : minus_zero, bits));
+  Val matters = binary(em, LLVMOr, wins_ties, LLVMBuildFCmp(em->builder, LLVMRealUNO, bound, bound, ""));
+  if (is_maximum)
+    return binary(em, LLVMFAdd, rough, choose(em, matters, bound, minus_zero));
+  Val added = reinterpret(em, choose(em, matters, bound, zero), bits);
+  return reinterpret(em, binary(em, LLVMOr, reinterpret(em, rough, bits), added), type);
+}
+
+static bool is_splat(Val value) {
+  bool is_same = LLVMIsAShuffleVectorInst(value) != NULL;
+  for (unsigned lane = 0; is_same && lane < LLVMGetNumMaskElements(value); lane++)
+    is_same = LLVMGetMaskValue(value, lane) == 0;
+  return is_same;
+}
+
+static Val narrow_override(Emitter *em, Opcode code, kiln_type result, kiln_type operand, const Val *args) {
+  if ((code != OP_MINIMUM && code != OP_MAXIMUM) || !is_float(result) || is_narrow_float(operand))
+    return NULL;
+  return is_splat(args[1]) ? bounded(em, code, operand, args[0], args[1]) : NULL;
+}
+
+static Val wide_override(Emitter *em, Opcode code, kiln_type result, kiln_type operand, const Val *args) {
+  Val value = narrow_override(em, code, result, operand, args);
+  return value ? value : scalar_extreme(em, code, result, operand, args);
+}
+
 static Val tile_number(Emitter *em, int tile) {
   return const_element(em, KILN_U8, (Bits)tile);
 }
@@ -130,5 +166,5 @@ void x86_complete_target(CpuTarget *target, const char *features) {
       machine->micro_kernels[machine->micro_kernel_count++] = best_first[i].kernel;
   target->multiply_words = multiply_words;
   target->matrix_unit = has_amx ? &amx : NULL;
-  target->override = is_wide ? scalar_extreme : NULL;
+  target->override = is_wide ? wide_override : narrow_override;
 }

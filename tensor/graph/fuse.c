@@ -1,4 +1,5 @@
 /* Decides which nodes a launch computes, and which of those it stores. */
+#include "base/bits.h"
 #include "runtime/capture.h"
 #include "tensor/graph/planner.h"
 
@@ -315,6 +316,14 @@ int fuse_result(FusionGroup *group, GraphNode *node, const Strided *layout) {
   return enter_reduction(group, node, layout);
 }
 
+/* Whether a function's launch would repeat the op for so many elements that a launch of its own costs less. */
+static bool is_spread_widely(const kiln_backend *backend, const GraphNode *pointwise, const Strided *layout) {
+  enum { LEAST_REPEATS = 16, LEAST_ELEMENTS = 1 << 14 };
+  return backend->planner->plans_function && backend->traits.launches_cheaply && pointwise->function &&
+         pointwise->fusibility == FUSE_IF_USEFUL &&
+         layout_size(layout) >= max64(LEAST_REPEATS * pointwise->size, LEAST_ELEMENTS);
+}
+
 /* An op that could be a kernel's epilogue is left for that, if this launch sees only a slice or a broadcast
  * of it. */
 static bool is_worth_fusing(FusionGroup *group, GraphNode *pointwise, const Strided *layout) {
@@ -324,7 +333,8 @@ static bool is_worth_fusing(FusionGroup *group, GraphNode *pointwise, const Stri
     return true;
   const GraphNode *anchor = survey_pointwise(group->backend, pointwise).anchor.node;
   return anchor ? group->takes_rows && is_row_reduction(anchor)
-                : !has_many_readers(group->backend, pointwise);
+                : !has_many_readers(group->backend, pointwise) &&
+                      !is_spread_widely(group->backend, pointwise, layout);
 }
 
 /* A launch's inputs are all in memory at once. So a long sum of large matmuls is stored every few terms. */

@@ -8,11 +8,10 @@
 
 extern const char channel_norm_text[];
 #define ROUTINE(routine) {.text = channel_norm_text, .name = #routine, .is_untimed = true}
-static OpKernel normalize_channel = ROUTINE(normalize_channel),
-                normalize_by_variance = ROUTINE(normalize_by_variance),
-                moving_average = ROUTINE(moving_average), channel_sums = ROUTINE(channel_sums),
-                group_sums = ROUTINE(group_sums), channel_gradient = ROUTINE(channel_gradient),
-                scaled_gradient = ROUTINE(scaled_gradient);
+static OpKernel normalize_channel = ROUTINE(normalize_channel), channel_scale = ROUTINE(channel_scale),
+                scale_channel = ROUTINE(scale_channel), moving_average = ROUTINE(moving_average),
+                channel_sums = ROUTINE(channel_sums), group_sums = ROUTINE(group_sums),
+                channel_gradient = ROUTINE(channel_gradient), scaled_gradient = ROUTINE(scaled_gradient);
 
 /* Channels */
 
@@ -105,10 +104,12 @@ kiln_tensor *kiln_batch_norm(kiln_tensor *x, kiln_tensor *running_mean, kiln_ten
       !check_floats(&op, running_mean, &c.vector, "running_mean") ||
       !check_floats(&op, running_var, &c.vector, "running_var"))
     return op_end(&op, NULL);
-  return op_end(&op, op_pointwise(&op, &normalize_by_variance, c.x->type,
-                                  TENSORS(c.x, spread(&c, running_mean), spread(&c, running_var),
-                                          spread_parameter(&c, weight, 1, "weight"),
-                                          spread_parameter(&c, bias, -0.0, "bias"), constant(&c, eps))));
+  kiln_tensor *scale = op_pointwise(
+      &op, &channel_scale, c.wide,
+      TENSORS(spread(&c, running_var), spread_parameter(&c, weight, 1, "weight"), constant(&c, eps)));
+  return op_end(&op, op_pointwise(&op, &scale_channel, c.x->type,
+                                  TENSORS(c.x, spread(&c, running_mean), scale,
+                                          spread_parameter(&c, bias, -0.0, "bias"))));
 }
 
 static bool check_running(const Channels *c, const kiln_tensor *mean, const kiln_tensor *variance) {

@@ -2,6 +2,7 @@
 #ifndef KILN_TENSOR_OPS_CONV_H
 #define KILN_TENSOR_OPS_CONV_H
 
+#include "base/bits.h"
 #include "tensor/ops/windows.h"
 
 /* With fewer channels than this, a matmul's tiles are mostly padding. */
@@ -35,6 +36,15 @@ int64_t image_size(const Strided *shape);
 /* The pixels of the whole result. */
 static inline int64_t pixel_count(const Conv *conv) {
   return conv->result.shape[0] * image_size(&conv->result);
+}
+
+/* Tiles are chosen for a batch of a power of two, so that few sizes of a batch need code of their own. */
+static inline int64_t nominal_batch(const Conv *conv) {
+  return INT64_C(1) << ceil_log2(conv->result.shape[0]);
+}
+
+static inline int64_t nominal_pixels(const Conv *conv) {
+  return nominal_batch(conv) * image_size(&conv->result);
 }
 
 /* Whether each output pixel comes from the input pixel at its own position alone. */
@@ -91,6 +101,10 @@ kiln_tensor *join_rows(OpCall *op, kiln_tensor *x, int64_t channels, Conv *conv)
 /* A copy of x, as [N, C, D, H, stride, shifts, outputs]. Under the tap at an offset of shift * stride +
  * phase, a row of the result has the run [phase, shift]. */
 kiln_tensor *split_phases(OpCall *op, kiln_tensor *x, const Conv *conv);
+
+/* A copy of images, as [N, C, 1, KH, KW, 1, pixels], in which each tap has one run for a whole image of the result.
+ * That is what split_phases would give if the result were one row, and the window had no overlap. */
+kiln_tensor *shift_taps(OpCall *op, kiln_tensor *x, const Conv *conv);
 
 /* Algorithms */
 

@@ -6,7 +6,7 @@
 
 extern const char conv_gemm_text[];
 static OpKernel conv_implicit_gemm = {.text = conv_gemm_text, .name = "conv_implicit_gemm"};
-static OpKernel conv_im2col = {.text = conv_gemm_text, .name = "conv_im2col", .is_untimed = true};
+static OpKernel conv_im2col = {.text = conv_gemm_text, .name = "conv_im2col"};
 
 /* The tiles for a device that packs a dot's right operand, and reads long rows of the left one in place. */
 enum { PACKED_PIXELS = 112, PACKED_OUTPUTS = 192 };
@@ -97,8 +97,9 @@ static kiln_tensor *as_matrices(kiln_tensor *y, const kiln_tensor *pixels, int64
 
 /* A GPU's tile is left to the tuner. Where a dot packs its operands, the speed hardly depends on the tile, so
  * none is worth timing. A turned dot's columns are pixels. */
-static void define_gemm_tiles(const OpCall *op, const ImplicitGemm *gemm, int64_t run, DefineList *defines) {
-  enum { LONG_ROW = 256, MANY_TILES = 4 };
+static void define_gemm_tiles(const OpCall *op, const Conv *conv, const ImplicitGemm *gemm, int64_t run,
+                              DefineList *defines) {
+  enum { LONG_ROW = 256, MANY_TILES = 4, FEWEST_PROGRAMS = 8, FEWEST_OUTPUTS = 3 * BLOCK_ROWS };
   int64_t outputs = gemm->weight->layout.shape[1], depth = gemm->weight->layout.shape[3];
   if (op->device->pays_for_idle_lanes) {
     int64_t swizzled = SWIZZLE_BYTES / bytes_of(gemm->weight->type);
@@ -107,23 +108,23 @@ static void define_gemm_tiles(const OpCall *op, const ImplicitGemm *gemm, int64_
   }
   define(defines, "BC",
          depth % PANEL_WIDTH ? even_tile(depth, PACKED_DEPTH, op->device->lanes) : PACKED_DEPTH);
+  int64_t pixels =
+      run > MANY_TILES * PACKED_PIXELS ? PACKED_PIXELS : even_tile(run, PACKED_PIXELS, BLOCK_ROWS);
+  int64_t most_outputs = nominal_pixels(conv) <= FEW_PIXELS ? OUTPUT_BLOCK : PACKED_OUTPUTS;
   if (gemm->is_turned) {
-    define(defines, "BP",
-           run > MANY_TILES * LONG_ROW
-               ? LONG_ROW
-               : even_tile(run, LONG_ROW, run < PACKED_PIXELS ? op->device->lanes : PANEL_WIDTH));
-    define(defines, "BF", even_tile(outputs, PACKED_PIXELS, BLOCK_ROWS));
-    return;
+    pixels = run > MANY_TILES * LONG_ROW
+                 ? LONG_ROW
+                 : even_tile(run, LONG_ROW, run < PACKED_PIXELS ? op->device->lanes : PANEL_WIDTH);
+    /* Programs that differ only in their outputs share their packed pixels, so a small image may have many. */
+    int64_t wanted = ceil_div(FEWEST_PROGRAMS, nominal_batch(conv) * ceil_div(run, pixels));
+    most_outputs = min64(max64(ceil_div(outputs, wanted), FEWEST_OUTPUTS), PACKED_PIXELS);
   }
-  define(defines, "BP",
-         run > MANY_TILES * PACKED_PIXELS ? PACKED_PIXELS : even_tile(run, PACKED_PIXELS, BLOCK_ROWS));
-  define(defines, "BF",
-         even_tile(outputs, pixel_count(&gemm->conv) <= FEW_PIXELS ? OUTPUT_BLOCK : PACKED_OUTPUTS,
-                   PANEL_WIDTH));
+  define(defines, "BP", pixels);
+  define(defines, "BF", even_tile(outputs, most_outputs, gemm->is_turned ? BLOCK_ROWS : PANEL_WIDTH));
 }
 
 /* `y` has the result's elements, though perhaps not the shape that `gemm` gives it. */
-static void multiply(OpCall *op, const ImplicitGemm *gemm, kiln_tensor *bias, kiln_tensor *y) {
+static void multiply(OpCall *op, const ConvProblem *problem, const ImplicitGemm *gemm, kiln_tensor *y) {
   const Conv *conv = &gemm->conv;
   kiln_tensor *pixels = result_pixels(op, conv);
   y = as_matrices(y, pixels, conv->groups, gemm->store == STORE_SCATTERED ? SPAN_ROW : gemm->span,
@@ -138,10 +139,10 @@ static void multiply(OpCall *op, const ImplicitGemm *gemm, kiln_tensor *bias, ki
     define(&defines, "BH", gemm->box_height);
     define(&defines, "BW", gemm->box_width);
   }
-  int64_t run = gemm->store == STORE_SCATTERED ? size_of(pixels) / phase_count(conv)
-                                               : y->layout.shape[gemm->store == STORE_PLANAR ? 4 : 3];
-  define_gemm_tiles(op, gemm, run, &defines);
-  bias = kiln_reshape(bias, KILN_SHAPE(conv->groups, gemm->weight->layout.shape[1]));
+  int64_t run =
+      gemm->store == STORE_PLANAR ? y->layout.shape[4] : nominal_pixels(&problem->conv) / phase_count(conv);
+  define_gemm_tiles(op, &problem->conv, gemm, run, &defines);
+  kiln_tensor *bias = kiln_reshape(problem->bias, KILN_SHAPE(conv->groups, gemm->weight->layout.shape[1]));
   op_launch(op, &(OpLaunch){&conv_implicit_gemm, y->type,
                             TENSORS(as_slices(gemm->x), gemm->weight, bias, pixels, y), .inlined = 1 << 2,
                             defines_of(&defines)});
@@ -236,7 +237,7 @@ static void try_boxes(const OpCall *op, ImplicitGemm *gemm, bool is_planar) {
 static bool gains_from_blocks(const OpCall *op, const ConvProblem *problem) {
   const Conv *conv = &problem->conv;
   return op->device->prefetches && !conv->transposed && conv->groups == 1 &&
-         pixel_count(conv) <= FEW_PIXELS && problem->outputs % OUTPUT_BLOCK == 0 && problem->inputs > 1 &&
+         nominal_pixels(conv) <= FEW_PIXELS && problem->outputs % OUTPUT_BLOCK == 0 && problem->inputs > 1 &&
          problem->weight->layout.strides[1] != 1;
 }
 
@@ -274,7 +275,7 @@ static kiln_tensor *by_implicit_gemm(OpCall *op, const ConvProblem *problem) {
     }
   }
   kiln_tensor *y = op_empty_spatial(op, &conv->result, problem->x->type, !is_planar && !scatters_planes);
-  multiply(op, &gemm, problem->bias, y);
+  multiply(op, problem, &gemm, y);
   return wants_planar ? to_planar(op, y) : y;
 }
 
@@ -307,6 +308,37 @@ static kiln_tensor *by_im2col(OpCall *op, const ConvProblem *problem) {
   return y;
 }
 
+/* With few pixels, reordering a weight takes about as long as the matmul. That is no matter if it is done once. But
+ * one that may have changed is better read as it lies, as im2col's left operand. */
+static bool suits_weight_in_place(const OpCall *op, const ConvProblem *problem) {
+  enum { LEAST_IMAGE = 32 };
+  const Conv *conv = &problem->conv;
+  return op->device->prefetches && is_traced(problem->weight) && layout_is_dense(&problem->weight->layout) &&
+         problem->is_planar && !conv->transposed && conv->groups == 1 && conv->windows.rank == 2 &&
+         tap_count(&conv->windows) > 1 && problem->inputs >= FEW_CHANNELS &&
+         problem->outputs >= 2 * OUTPUT_BLOCK && nominal_pixels(conv) <= 2 * FEW_PIXELS &&
+         image_size(&conv->result) >= LEAST_IMAGE;
+}
+
+static kiln_tensor *by_weight_in_place(OpCall *op, const ConvProblem *problem) {
+  const Conv *conv = &problem->conv;
+  const WindowAxis *axes = conv->windows.axes;
+  Conv flat = {{2, {{axes[0].taps, 1, 0, 1}, {axes[1].taps, axes[1].taps, 0, 1}}},
+               1,
+               .result = layout_dense(
+                   KILN_SHAPE(conv->result.shape[0], problem->outputs, 1, image_size(&conv->result)))};
+  kiln_tensor *y = op_empty_spatial(op, &conv->result, problem->x->type, false),
+              *pixels = result_pixels(op, &flat);
+  DefineList defines = window_defines(&flat.windows);
+  define(&defines, "PLANAR", true);
+  op_launch(op, &(OpLaunch){&conv_im2col, y->type,
+                            TENSORS(shift_taps(op, problem->x, conv),
+                                    kiln_reshape(problem->weight, KILN_SHAPE(problem->outputs, -1)),
+                                    problem->bias, pixels, as_matrices(y, pixels, 1, SPAN_ROW, true)),
+                            .inlined = 1 << 2, defines_of(&defines)});
+  return y;
+}
+
 /* A single tap with a stride reads a slice of x, which is all that then needs copying, and which TMA can
  * load. */
 static ConvProblem without_skipped_pixels(const ConvProblem *problem) {
@@ -325,6 +357,8 @@ kiln_tensor *convolve_by_gemm(OpCall *op, const void *context) {
   const ConvProblem *problem = context;
   if (suits_im2col(op, problem))
     return by_im2col(op, problem);
+  if (suits_weight_in_place(op, problem))
+    return by_weight_in_place(op, problem);
   ConvProblem sliced = op->device->has_tma ? without_skipped_pixels(problem) : *problem;
   return op_ok(op) ? by_implicit_gemm(op, &sliced) : NULL;
 }

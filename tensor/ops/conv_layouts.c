@@ -6,6 +6,7 @@
 extern const char conv_copy_text[];
 static OpKernel conv_copy = {.text = conv_copy_text, .name = "conv_copy", .is_untimed = true};
 static OpKernel conv_split_phases = {.text = conv_copy_text, .name = "conv_split_phases", .is_untimed = true};
+static OpKernel conv_shift_taps = {.text = conv_copy_text, .name = "conv_shift_taps", .is_untimed = true};
 
 /* Views */
 
@@ -141,4 +142,24 @@ kiln_tensor *split_phases(OpCall *op, kiln_tensor *x, const Conv *conv) {
   runs.shape[OUTPUT] = outputs;
   runs.strides[SHIFT] = runs.strides[OUTPUT] = 1;
   return op_view(op, phases, &runs);
+}
+
+kiln_tensor *shift_taps(OpCall *op, kiln_tensor *x, const Conv *conv) {
+  WindowAxis down = conv->windows.axes[0], across = conv->windows.axes[1];
+  const int64_t *shape = x->layout.shape, height = conv->result.shape[2], width = conv->result.shape[3];
+  bool shares_rows = down.stride == 1;
+  kiln_tensor *copies = op_empty(op,
+                                 KILN_SHAPE(shape[0], shape[1], across.taps, shares_rows ? 1 : down.taps,
+                                            height + (shares_rows ? window_span(down) - 1 : 0), width),
+                                 x->type);
+  op_launch(op,
+            &(OpLaunch){&conv_shift_taps, x->type, TENSORS(x, copies), .inlined = 1 << 0,
+                        DEFINES({"SH", down.stride}, {"SW", across.stride}, {"PH", down.padding},
+                                {"PW", across.padding}, {"LH", down.dilation}, {"LW", across.dilation},
+                                {"BW", (width <= op->device->lanes ? 1 : 2) * (int64_t)op->device->lanes})});
+  const int64_t *strides = copies->layout.strides;
+  return op_view(op, copies,
+                 &(Strided){7, .shape = {shape[0], shape[1], 1, down.taps, across.taps, 1, height * width},
+                            .strides = {strides[0], strides[1], 0,
+                                        shares_rows ? down.dilation * width : strides[3], strides[2], 0, 1}});
 }

@@ -83,7 +83,7 @@ static kiln_tensor *by_pixels(OpCall *op, const ConvProblem *problem) {
   int64_t inputs = x->layout.shape[5], taps = tap_count(&conv.windows);
   DefineList defines = window_defines(&conv.windows);
   define(&defines, "BP",
-         packs ? even_tile(pixel_count(&problem->conv), PACKED_DEPTH, op->device->lanes)
+         packs ? even_tile(nominal_pixels(&problem->conv), PACKED_DEPTH, op->device->lanes)
                : SWIZZLE_BYTES / bytes_of(problem->x->type));
   int64_t chunks = define_weight_tile(op, problem, inputs, conv.groups * taps, &defines);
   kiln_tensor *sums =
