@@ -6,11 +6,6 @@
 
 #include <stdlib.h>
 
-typedef struct Wanted {
-  GraphNode *node;
-  uint64_t serial; /* of the node that the body gave for it */
-} Wanted;
-
 typedef struct Planning {
   OpCall *op;
   const kiln_trace *trace;
@@ -20,7 +15,6 @@ typedef struct Planning {
   kiln_tensor **deliveries; /* by input: a copy of that value into the input's memory */
   int *homes;               /* by input: the buffer that simply lies in its memory, or NO_BUFFER */
   GraphNode **wanted;       /* room for all the results, values and checks */
-  Wanted *turns;            /* likewise */
 } Planning;
 
 /* Constants */
@@ -126,7 +120,7 @@ static void describe_update(Planning *p, int input) {
   op_store(op, op_view(op, memory, layout), value);
   if (!op_ok(op))
     return;
-  memory->node->owns_init = true;
+  memory->node->owns_init = memory->node->is_delivery = true;
   p->values[input] = value;
   p->deliveries[input] = memory;
   p->program->updates[input] = p->program->has_updates = true;
@@ -216,44 +210,30 @@ static int find_home(const Planning *p, int input) {
   return is_free ? root : NO_BUFFER;
 }
 
-static uint64_t serial_of(const kiln_tensor *x) {
-  return x->node ? x->node->serial : 0;
-}
-
-static int compare_turns(const void *a, const void *b) {
-  const Wanted *first = a, *second = b;
-  if (!first->node->uses != !second->node->uses)
-    return first->node->uses ? -1 : 1;
-  return first->serial == second->serial ? 0 : first->serial < second->serial ? 1 : -1;
-}
-
-/* Lists the nodes so that the planner takes them in the order in which the body made them, which frees each
- * temporary about as early as the body meant to. Those that others read come last, since they are then stored on the
- * way. Returns their number. */
-static size_t list_wanted(const Planning *p) {
+/* The checks of indices come first. */
+static kiln_status plan_values(const Planning *p) {
+  Planner *planner = p->op->backend->planner;
   size_t count = 0;
-  for (int i = 0; i < p->trace->input_count; i++)
-    if (p->values[i])
-      p->turns[count++] = (Wanted){p->values[i]->node, serial_of(p->trace->updates[i])};
-  for (int i = 0; i < p->trace->result_count; i++)
-    if (p->results[i] && is_traced(p->results[i]))
-      p->turns[count++] = (Wanted){p->results[i]->node, serial_of(p->trace->results[i])};
-  qsort(p->turns, count, sizeof *p->turns, compare_turns);
-  for (size_t i = 0; i < count; i++)
-    p->wanted[i] = p->turns[i].node;
   for (const TracedMemo *memo = p->trace->tracing.memos; memo; memo = memo->next)
     p->wanted[count++] = memo->derived->node;
-  return count;
+  TRY(planner_plan(planner, p->wanted, count));
+  count = 0;
+  for (int i = 0; i < p->trace->input_count; i++)
+    if (p->values[i])
+      p->wanted[count++] = p->values[i]->node;
+  for (int i = p->trace->result_count - 1; i >= 0; i--)
+    if (p->results[i] && is_traced(p->results[i]))
+      p->wanted[count++] = p->results[i]->node;
+  return planner_plan(planner, p->wanted, count);
 }
 
 static kiln_status plan_launches(const Planning *p) {
   Planner *planner = p->op->backend->planner;
-  size_t count = list_wanted(p);
   do {
     planner_end(planner, false);
-    TRY(planner_plan(planner, p->wanted, count));
+    TRY(plan_values(p));
   } while (disinherit(p));
-  count = 0;
+  size_t count = 0;
   for (int i = 0; i < p->trace->input_count; i++) {
     p->homes[i] = find_home(p, i);
     if (p->values[i] && p->homes[i] == NO_BUFFER && !is_in_place(p, i))
@@ -372,7 +352,6 @@ void program_plan(OpCall *op, kiln_trace *trace, Program *program) {
   for (const TracedMemo *memo = trace->tracing.memos; memo; memo = memo->next)
     most++;
   GraphNode **wanted = calloc(most, sizeof *wanted);
-  Wanted *turns = calloc(most, sizeof *turns);
   int *homes = calloc(inputs + 1, sizeof *homes);
   program->input_count = trace->input_count;
   program->random_count = trace->tracing.random_count;
@@ -381,9 +360,9 @@ void program_plan(OpCall *op, kiln_trace *trace, Program *program) {
   for (size_t i = 0; program->leads && i < inputs; i++)
     program->leads[i] = trace->layouts[i].offset;
   program->results = calloc(results + 1, sizeof *program->results);
-  if (tensors && homes && wanted && turns && program->updates && program->leads && program->results) {
-    Planning planning = {op,    trace,  program, tensors, tensors + results, tensors + results + inputs,
-                         homes, wanted, turns};
+  if (tensors && homes && wanted && program->updates && program->leads && program->results) {
+    Planning planning = {op,    trace, program, tensors, tensors + results, tensors + results + inputs,
+                         homes, wanted};
     program->result_count = trace->result_count;
     describe_wanted(&planning);
     if (op_ok(op))
@@ -392,7 +371,6 @@ void program_plan(OpCall *op, kiln_trace *trace, Program *program) {
     op_check(op, out_of_host_memory());
   }
   free(homes);
-  free(turns);
   free(wanted);
   free(tensors);
 }

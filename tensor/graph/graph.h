@@ -157,7 +157,8 @@ struct GraphNode {
    * program ever computes it. */
   bool is_traced;
   Placeholder placeholder;
-  int heir_of; /* 1 more than the input whose memory it may take over, or 0. */
+  int heir_of;      /* 1 more than the input whose memory it may take over, or 0. */
+  bool is_delivery; /* It copies an input's new value into that input, and is planned only if it must be. */
 
   /* A concatenation is a pointwise op with no function, whose operands lie end to end along this axis. */
   bool is_concat;

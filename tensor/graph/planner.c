@@ -378,16 +378,15 @@ static int compare_depths(const void *a, const void *b) {
   return first->depth != second->depth ? first->depth - second->depth : (int)first->type - (int)second->type;
 }
 
-/* With `by_depth` the deepest comes first: it may compute the others on its way, and they take no memory meanwhile.
- * Otherwise the last does. */
-static kiln_status push_nodes(Planner *planner, GraphNode *const *nodes, size_t count, bool by_depth) {
+/* The deepest comes first: it may compute the others on its way, and they take no memory meanwhile. */
+static kiln_status push_nodes(Planner *planner, GraphNode *const *nodes, size_t count) {
   if (!RESERVE(planner->worklist, count))
     return out_of_host_memory();
   GraphNode **pushed = &planner->worklist.items[planner->worklist.count];
   for (size_t i = 0; i < count; i++)
     pushed[i] = unaliased(nodes[i]);
   planner->worklist.count += (int)count;
-  if (count > 1 && by_depth)
+  if (count > 1)
     qsort(pushed, count, sizeof *pushed, compare_depths);
   return KILN_OK;
 }
@@ -404,9 +403,51 @@ static kiln_status plan_step(Planner *planner) {
     if (group->args[i].kind == SCHEDULE_WRITE && has_init(group->nodes[i]))
       TRY(prepare_init(planner, group->nodes[i]));
   if (group->need_count)
-    return push_nodes(planner, group->needs, (size_t)group->need_count, true);
+    return push_nodes(planner, group->needs, (size_t)group->need_count);
   planner->worklist.count--;
   return group->parameter_count ? add_launch(planner) : KILN_OK;
+}
+
+static int count_readers(const GraphNode *node) {
+  int count = 0;
+  for (const NodeUse *use = node->first_use; use && count < 2; use = use->next)
+    count += !use->reader->notes.is_done && !use->reader->is_delivery;
+  return count;
+}
+
+/* Whether all that is left to do for the node is of use to nothing else. */
+static bool is_ready(const GraphNode *node, int *budget) {
+  if (is_available(node) || node->kind == GRAPH_CONSTANT || node->kind == GRAPH_IOTA)
+    return true;
+  int uses = count_readers(node);
+  for (int i = 0; node->producer && i < node->producer->arg_count; i++) {
+    const GraphNode *output = written_node(node->producer, i);
+    uses += output && output != node ? count_readers(output) : 0;
+  }
+  bool ready = uses <= !node->notes.is_wanted && (*budget)-- > 0;
+  for (int i = 0; ready && i < input_count(node); i++)
+    ready = !input_use(node, i) || is_ready(input_use(node, i)->edge->node, budget);
+  return ready;
+}
+
+/* Going deepest first leaves a backward pass's gradients of weights for the end, and all that they read would live
+ * until then. So a function's outputs are each taken as soon as they are ready. They lie at the bottom of the
+ * worklist with the shallowest first, and `first` skips those that are done. */
+static kiln_status push_ready_output(Planner *planner, int count, int *first) {
+  enum { WINDOW = 64 };
+  GraphNode **outputs = planner->worklist.items;
+  count = count < planner->worklist.count ? count : planner->worklist.count;
+  while (*first < count && is_available(outputs[*first]))
+    ++*first;
+  for (int i = *first, seen = 0; i < count && seen < WINDOW; i++) {
+    GraphNode *output = outputs[i];
+    if (is_available(output))
+      continue;
+    seen++;
+    if (output->notes.is_wanted && is_ready(output, &(int){MAX_FUSED_NODES}))
+      return push_nodes(planner, &output, 1);
+  }
+  return KILN_OK;
 }
 
 static bool is_plannable(const Planner *planner, const GraphNode *node) {
@@ -416,9 +457,12 @@ static bool is_plannable(const Planner *planner, const GraphNode *node) {
 kiln_status planner_plan(Planner *planner, GraphNode *const *outputs, size_t count) {
   for (size_t i = 0; i < count; i++)
     notes_of(planner, unaliased(outputs[i]))->is_wanted = is_plannable(planner, outputs[i]);
-  TRY(push_nodes(planner, outputs, count, !planner->plans_function));
+  TRY(push_nodes(planner, outputs, count));
   InterruptTimer timer = {0};
-  while (planner->worklist.count) {
+  for (int first = 0, launches = planner->schedule.launches.count; planner->worklist.count;) {
+    if (planner->plans_function && launches < planner->schedule.launches.count)
+      TRY(push_ready_output(planner, (int)count, &first));
+    launches = planner->schedule.launches.count;
     const GraphNode *top = planner->worklist.items[planner->worklist.count - 1];
     if (is_available(top) || !is_plannable(planner, top))
       planner->worklist.count--;

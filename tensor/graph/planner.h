@@ -38,8 +38,7 @@ Planner *planner_create(kiln_backend *backend);
 /* Takes NULL. */
 void planner_destroy(Planner *planner);
 
-/* Schedules the nodes, or the parts of packed ones. They may repeat, and a function's are taken from last to
- * first. planner_end must follow even a failure,
+/* Schedules the nodes, or the parts of packed ones. They may repeat. planner_end must follow even a failure,
  * and the graph must not change before it. */
 kiln_status planner_plan(Planner *planner, GraphNode *const *outputs, size_t count);
 

@@ -23,7 +23,6 @@ from ._lowering import LOWERINGS, is_plain
 from ._segment import SYMBOLIC, Ports, Segment, numbers, operands_of
 from ._strided import has_offset_in_storage
 
-_RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 _ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
@@ -70,9 +69,12 @@ def _is_plumbing(node: Node) -> bool:
 
 
 def _with_strides(x: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
-    if x.stride() == strides or 0 in strides:
+    if x.stride() == strides:
         return x
-    return torch.empty_strided(x.shape, strides, dtype=x.dtype, device=x.device).copy_(x)
+    once = x[tuple(slice(None if stride else 1) for stride in strides)]
+    return (
+        torch.empty_strided(once.shape, strides, dtype=x.dtype, device=x.device).copy_(once).expand(x.shape)
+    )
 
 
 class _Partition:
@@ -86,14 +88,12 @@ class _Partition:
         self._order = {node: place for place, node in enumerate(module.graph.nodes)}
         self._device = torch.device("cpu")
         self._updates: dict[Node, Node] = {}  # the next segment's `copy_` ops, by what they write
-        self._restrided: set[Node] = set()
         returned = tree_leaves(module.graph.output_node().args)
         self._saved = set() if results is None else set(returned[results:]) - set(returned[:results])
         placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
         for node in placeholders:
             self._copy(node)
         self._given = dict(self._copies) if is_backward else {}
-        self._restrided |= self._given.keys()
         self._owners = Counter(
             StorageWeakRef(x.untyped_storage())
             for x in _tensors_among([*map(_fake, placeholders)])
@@ -111,10 +111,6 @@ class _Partition:
         """Views and numbers are computed in PyTorch once it needs them."""
         if node not in self._copies:
             self._copies[node] = self.graph.node_copy(node, self._as_expected)
-            if node.target in _RESHAPES and node.args[0] in self._restrided:
-                self._copies[node].target = torch.ops.aten.reshape.default
-            if _is_view(node) and node.args[0] in self._restrided:
-                self._restrided.add(node)
         return self._copies[node]
 
     def _as_expected(self, node: Node) -> Node:
@@ -251,14 +247,21 @@ class _Partition:
 
     def _is_only_saved(self, node: Node, end: Node) -> bool:
         """Whether nothing from `end` on could tell the node's strides, but a backward graph."""
-        return all(
-            node in self._saved
-            if user.op == "output"
-            else user.target is not torch.ops.aten.as_strided.default and self._is_only_saved(user, end)
-            if _is_view(user)
-            else self._order[user] < self._order[end]
-            for user in node.users
-        )
+
+        def is_blind(user: Node) -> bool:
+            if user.op == "output":
+                return node in self._saved
+            if not _is_view(user):
+                return self._order[user] < self._order[end]
+            is_strided = user.target is torch.ops.aten.as_strided.default
+            return user in self._lowered and not is_strided and self._is_only_saved(user, end)
+
+        return all(map(is_blind, node.users))
+
+    def _views_of(self, node: Node, end: Node) -> list[Node]:
+        """Those that outlive the segment, each after its source."""
+        views = [user for user in node.users if _is_view(user) and self._outlives(user, end)]
+        return [each for view in views for each in (view, *self._views_of(view, end))]
 
     def _flush(self, end: Node) -> None:
         """Ends the segment before that node."""
@@ -279,19 +282,18 @@ class _Partition:
         self._pending = {}
         if not outputs and not updates:
             return
-        used = _symbols_in(
-            [value for node in nodes if node.target in LOWERINGS for value in _values_around(node)]
-        )
+        saved = {node: self._views_of(node, end) for node in outputs if self._is_only_saved(node, end)}
+        views = [view for each in saved.values() for view in each if view in self._saved]
+        around = [node for node in nodes.union(*saved.values()) if node.target in LOWERINGS]
+        used = _symbols_in([value for node in around for value in _values_around(node)])
         symbols = [symbol for symbol in self._sizes if symbol in used]
-        unconstrained = {node for node in outputs if self._is_only_saved(node, end)}
-        self._restrided |= unconstrained
-        ports = Ports(symbols, list(inputs), updates, outputs, unconstrained)
+        ports = Ports(symbols, list(inputs), updates, outputs, saved, views)
         segment = Segment(sorted(nodes, key=self._order.__getitem__), ports, self._device)
         call = self.graph.call_function(
             segment, (*(self._sizes[each] for each in symbols), *map(self._copy, [*inputs, *updates]))
         )
         self._copies |= {copy: self._copies[target] for target, copy in copies.items()}
-        for index, node in enumerate(outputs):
+        for index, node in enumerate([*outputs, *views]):
             self._copies[node] = self.graph.call_function(operator.getitem, (call, index))
 
 

@@ -1,4 +1,7 @@
-"""A run of a graph's ops that Kiln computes as one traced function, from PyTorch's memory into PyTorch's."""
+"""A run of a graph's ops that Kiln computes as one traced function, from PyTorch's memory into PyTorch's.
+
+A training step has hundreds of outputs, so they are made by the quick functions that Inductor's code calls.
+"""
 
 import functools
 import math
@@ -8,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda, _reinterpret_tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -19,6 +23,8 @@ from ._lowering import LOWERINGS, TYPES, Expected, cast, memory_order
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _MAX_VARIANTS = 64
+
+_Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 
 # A call seeds its backend's random stream and then draws from it.
 _random_lock = threading.Lock()
@@ -118,8 +124,10 @@ class Ports(NamedTuple):
     updates: dict[Node, Node]
     """The new value of each tensor that is written in place."""
     outputs: list[Node]
-    unconstrained: set[Node]
-    """The outputs that may have any strides."""
+    saved: dict[Node, list[Node]]
+    """The outputs that only a backward graph takes, and so may have any strides, with the views of each."""
+    views: list[Node]
+    """Those of the views that it takes. They follow the outputs."""
 
 
 class _OtherStrides(Exception):
@@ -134,19 +142,47 @@ class _Variant:
         self._nodes, self._ports, self._backend = nodes, ports, backend
         self._sizes = dict(zip(ports.symbols, values, strict=True))
         self._function = _kiln.function_create(backend)
-        self._device, self._has_strides = device, False
-        fakes = [node.meta["val"] for node in ports.outputs]
-        self._layouts = [
-            (numbers(x.shape, self._sizes), numbers(x.stride(), self._sizes), x.dtype) for x in fakes
-        ]
+        self._device = device
+        self._allocate = _empty_strided_cuda if self._device.type == "cuda" else _empty_strided_cpu
+        self._layouts = [self._expected_layout(node) for node in ports.outputs]
+        self._views: list[tuple[int, Any, Any, int]] | None = None
+
+    def _expected_layout(self, node: Node) -> _Layout:
+        x = node.meta["val"]
+        return numbers(x.shape, self._sizes), numbers(x.stride(), self._sizes), x.dtype
+
+    def _views_on(self, owner: Node, strides: Sequence[int]) -> dict[Node, Any]:
+        """The owner and its views, with no memory. It raises if those strides do not allow one."""
+        values = {owner: torch.empty_strided(self._expected_layout(owner)[0], strides, device="meta")}
+        for node in self._ports.saved[owner]:
+            positional, keywords = map_arg(
+                (node.args, node.kwargs),
+                lambda each: values[each] if each in values else _number(each.meta["val"], self._sizes),
+            )
+            is_reshape = node.target is torch.ops.aten._unsafe_view.default
+            values[node] = (torch.ops.aten.view if is_reshape else node.target)(*positional, **keywords)
+        return values
 
     def _adopt_strides(self, results: Sequence[Tensor]) -> None:
-        layouts, self._has_strides = self._layouts, True
-        self._layouts = [
-            (x.shape, _dense_strides(x), layout[2]) if node in self._ports.unconstrained else layout
-            for node, x, layout in zip(self._ports.outputs, results, layouts, strict=True)
-        ]
-        if any(map(_lies_otherwise, layouts, self._layouts)):
+        """Gives each saved output the order in memory that the trace has."""
+        views, has_changed = {}, False
+        for index, (node, x) in enumerate(zip(self._ports.outputs, results, strict=True)):
+            if node not in self._ports.saved:
+                continue
+            shape, expected, dtype = self._layouts[index]
+            strides = torch.empty_permuted(shape, memory_order(x._strides), device="meta").stride()
+            try:
+                values = self._views_on(node, strides)
+            except (RuntimeError, ValueError):
+                values = self._views_on(node, strides := expected)
+            views |= {view: (index, value) for view, value in values.items()}
+            has_changed |= any(
+                size > 1 and a != b for size, a, b in zip(shape, strides, expected, strict=True)
+            )
+            self._layouts[index] = shape, strides, dtype
+        wanted = [views[node] for node in self._ports.views]
+        self._views = [(index, tuple(x.shape), x.stride(), x.storage_offset()) for index, x in wanted]
+        if has_changed:
             raise _OtherStrides
 
     def _body(self, placeholders: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -156,7 +192,7 @@ class _Variant:
         for node in self._nodes:
             trace.add(node)
         results = [trace.value_of(node) for node in ports.outputs]
-        if not self._has_strides:
+        if self._views is None:
             self._adopt_strides(results)
         updated = [
             kiln.broadcast_to(cast(trace.value_of(value), given[node].dtype), given[node].shape)
@@ -165,10 +201,9 @@ class _Variant:
         return *updated, *results
 
     def call(self, tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-        allocate, device, count = torch.empty_strided, self._device, len(self._ports.inputs)
-        outputs = tuple(
-            [allocate(shape, strides, dtype=dtype, device=device) for shape, strides, dtype in self._layouts]
-        )
+        allocate, count = self._allocate, len(self._ports.inputs)
+        with torch.cuda._DeviceGuard(-1 if self._device.index is None else self._device.index):
+            outputs = tuple([allocate(*layout) for layout in self._layouts])
         try:
             _kiln.function_fill(
                 self._function, self._backend, self._body, tensors[:count], tensors[count:] + outputs
@@ -176,17 +211,10 @@ class _Variant:
         except _OtherStrides:
             del outputs
         else:
-            return outputs
+            return *outputs, *[
+                _reinterpret_tensor(outputs[index], *view) for index, *view in self._views or ()
+            ]
         return self.call(tensors)
-
-
-def _dense_strides(x: Tensor) -> tuple[int, ...]:
-    """With no gaps, and in the order that x has."""
-    return torch.empty_permuted(x.shape, memory_order(x._strides), device="meta").stride()
-
-
-def _lies_otherwise(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
-    return any(size > 1 and a != b for size, a, b in zip(old[0], old[1], new[1], strict=True))
 
 
 class Segment:
