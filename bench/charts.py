@@ -1,4 +1,4 @@
-"""A report's kernels as a bar chart: beside their fastest peers, and beside the machine's ceilings."""
+"""A report as a bar chart: kernels beside their fastest peers and the machine's ceilings, or models."""
 
 import io
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import matplotlib
 from matplotlib.figure import Figure
 
-from results import Report, Row
+from results import MODEL_RATIOS, Report, Row, model_ratios
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,30 @@ PANELS = [
     Panel("Share of the FMA or copy ceiling", lambda row: row.get("of_ceiling"), "{:.0%}", "#4a6f8a", 1.25),
 ]
 
+
+def model_panel(heading: str, colour: str, limit: float) -> Panel:
+    return Panel(heading, lambda row: model_ratios(row).get(heading), "{:.2f}x", colour, limit)
+
+
+MODEL_PANELS = list(
+    map(model_panel, MODEL_RATIOS, ["#c8552d", "#c8552d", "#4a6f8a", "#7a7a7a"], [2.5, 2.5, 7, 2])
+)
+
 # Text stays text, which can be searched, and the same report always gives the same file.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "kiln", "font.size": 9, "text.parse_math": False}
 
 
 def draw_svg(report: Report) -> str:
     rows = [row for row in report["rows"] if "gflops" in row or "gbytes" in row or "of_ceiling" in row]
-    rows = [row for row in rows if any(panel.ratio_of(row) for panel in PANELS)]
+    panels = PANELS
+    if any("peak_bytes" in row for row in report["rows"]):
+        rows = report["rows"]
+        panels = [panel for panel in MODEL_PANELS if any(map(panel.ratio_of, rows))]
+    rows = [row for row in rows if any(panel.ratio_of(row) for panel in panels)]
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(9, 0.9 + 0.23 * max(len(rows), 1)), layout="constrained")
         figure.suptitle(f"{report['device']}: {report.get('model', '')}", x=0.01, ha="left", weight="bold")
-        for axes, panel in zip(figure.subplots(1, len(PANELS), sharey=True), PANELS, strict=True):
+        for axes, panel in zip(figure.subplots(1, len(panels), sharey=True), panels, strict=True):
             for position, row in enumerate(rows):
                 if ratio := panel.ratio_of(row):
                     length = min(ratio, panel.limit)

@@ -49,7 +49,12 @@ def write_docs(options: argparse.Namespace) -> bool:
     page, folder = options.root / "docs/performance.md", options.root / "docs/charts"
     machines = tables.load_machines(options.root / "bench/results")
     text = tables.fill_page(page.read_text(), machines)
-    drawn = {f"{each.name}.svg": draw(each.reports["kernels"]) for each in machines if each.rows("kernels")}
+    drawn = {
+        tables.chart_file(each, suite): draw(each.reports[suite])
+        for each in machines
+        for suite in tables.CHARTS.values()
+        if each.rows(suite)
+    }
     page.write_text(text)
     folder.mkdir(exist_ok=True)
     for stale in folder.glob("*.svg"):

@@ -25,6 +25,9 @@ class Timing(TypedDict, total=False):
     gflops: float
     gbytes: float
     """GB/s, counting each input and output once."""
+    first_launch_seconds: float
+    """With every cache cold, so with compiling and autotuning."""
+    peak_bytes: float
 
 
 class Peer(Timing, total=False):
@@ -39,8 +42,6 @@ class Row(Timing, total=False):
 
     of_ceiling: float
     of_fastest_peer: float
-    first_launch_seconds: float
-    """With every cache cold, so with compiling and autotuning."""
     memory_ratio: float
     """A model's peak memory over the size of its weights and its KV cache."""
     choice: str
@@ -193,6 +194,23 @@ def summarize(rows: Sequence[Row]) -> Summary | None:
     ratios = {row["name"]: row["of_fastest_peer"] for row in rows}
     worst = min(ratios, key=ratios.__getitem__)
     return Summary(statistics.geometric_mean(ratios.values()), ratios[worst], worst)
+
+
+MODEL_RATIOS = ["Speed over Inductor's", "Over ONNX Runtime's", "First call, times sooner", "Peak memory"]
+
+
+def model_ratios(row: Row) -> dict[str, float]:
+    """Those of MODEL_RATIOS that a row of models.py has. The last two are beside Inductor too."""
+    if "peers" not in row:
+        return {}
+    inductor, *others = row["peers"]
+    ratios = [
+        inductor["speedup"],
+        others[0]["speedup"] if others else 0,
+        inductor["first_launch_seconds"] / row["first_launch_seconds"],
+        row["peak_bytes"] / inductor["peak_bytes"],
+    ]
+    return {heading: ratio for heading, ratio in zip(MODEL_RATIOS, ratios, strict=True) if ratio}
 
 
 def is_ceiling(row: Row) -> bool:

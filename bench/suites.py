@@ -50,6 +50,7 @@ CPU_SUITES = {
     "ops": Suite("frameworks.py", ["--ops"]),
     "frameworks": Suite("frameworks.py", ALL_BUT_MATMULS),
     "gpt2": Suite("gpt2.py"),
+    "models": Suite("models.py"),
 }
 GPU_SUITES = {
     "kernels": Suite("kiln-bench"),
@@ -63,6 +64,7 @@ GPU_SUITES = {
     "ops": Suite("frameworks.py", ["--ops"]),
     "frameworks": Suite("frameworks.py"),
     "gpt2": Suite("gpt2.py"),
+    "models": Suite("models.py"),
 }
 
 

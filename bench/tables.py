@@ -5,6 +5,7 @@ up to `<!-- end -->`, is replaced by that table for each machine of the kind tha
 """
 
 import re
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -166,6 +167,24 @@ def gpt2_table(machine: Machine) -> Grid:
     return grid
 
 
+def models_table(machine: Machine) -> Grid:
+    rows, headings = machine.rows("models"), results.MODEL_RATIOS
+    ratios = [results.model_ratios(row) for row in rows]
+
+    def cells(figures: dict[str, float]) -> list[str]:
+        return [f"{figures[heading]:.2f}" if heading in figures else "" for heading in headings]
+
+    lines = [
+        [row["name"], speed(row), format_seconds(row["first_launch_seconds"]) if each else "", *cells(each)]
+        for row, each in zip(rows, ratios, strict=True)
+    ]
+    columns = {heading: [each[heading] for each in ratios if heading in each] for heading in headings}
+    means = {
+        heading: statistics.geometric_mean(each) for heading, each in columns.items() if each and all(ratios)
+    }
+    return [["", "Kiln", "First call", *headings], *lines, ["Geometric mean", "", "", *cells(means)]]
+
+
 TABLES: dict[str, Callable[[Machine], Grid]] = {
     "matmul": matmul_table,
     "unseen": lambda machine: speed_grid(machine.rows("unseen", "matmul")),
@@ -180,6 +199,7 @@ TABLES: dict[str, Callable[[Machine], Grid]] = {
     "latency": latency_table,
     "tensors": lambda machine: speed_grid(machine.rows("kernels", "tensors:")),
     "gpt2": gpt2_table,
+    "models": models_table,
 }
 
 
@@ -218,10 +238,18 @@ def table_block(machine: Machine, table: str) -> str:
     return text and f"{caption(machine)}\n\n{text}"
 
 
-def chart_block(machine: Machine) -> str:
+CHARTS = {"chart": "kernels", "models-chart": "models"}
+"""The suite that each marker draws."""
+
+
+def chart_file(machine: Machine, suite: str) -> str:
+    return f"{machine.name}.svg" if suite == "kernels" else f"{machine.name}-{suite}.svg"
+
+
+def chart_block(machine: Machine, suite: str) -> str:
     machine.used = {}
-    image = f"![The ratios of each kernel on {machine.name}](charts/{machine.name}.svg)"
-    return f"{caption(machine)}\n\n{image}" if machine.rows("kernels") else ""
+    image = f"![The ratios of each {suite[:-1]} on {machine.name}](charts/{chart_file(machine, suite)})"
+    return f"{caption(machine)}\n\n{image}" if machine.rows(suite) else ""
 
 
 def machines_block(machines: Iterable[Machine]) -> str:
@@ -250,13 +278,16 @@ def load_machines(folder: Path) -> list[Machine]:
 def fill_page(page: str, machines: Sequence[Machine]) -> str:
     def fill(match: re.Match[str]) -> str:
         name, _, kind = match["marker"].partition(" on ")
-        if name not in ("machines", "chart", *TABLES) or kind not in ("", "cpu", "gpu"):
+        if name not in ("machines", *CHARTS, *TABLES) or kind not in ("", "cpu", "gpu"):
             raise ResultsError(f"there is no table '{match['marker']}'")
         chosen = [machine for machine in machines if kind in ("", machine.kind)]
         if name == "machines":
             blocks = [machines_block(chosen)]
         else:
-            blocks = [chart_block(each) if name == "chart" else table_block(each, name) for each in chosen]
+            blocks = [
+                chart_block(each, CHARTS[name]) if name in CHARTS else table_block(each, name)
+                for each in chosen
+            ]
         return "\n\n".join([f"<!-- {match['marker']} -->", *filter(None, blocks), "<!-- end -->"])
 
     return re.sub(r"^<!-- (?P<marker>[^\n]+) -->$.*?^<!-- end -->$", fill, page, flags=re.M | re.S)

@@ -1,7 +1,7 @@
 """The models that models.py measures, as torchvision and transformers define them, with random weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,8 @@ class Task:
     module: nn.Module
     inputs: tuple[Tensor, ...]
     trains: bool = False
-    reset: Callable[[], object] | None = None
+    autocasts: bool = False
+    reset: Callable[[], object] = lambda: None
     """Undoes what a call changes, outside the time that is measured."""
 
 
@@ -36,11 +37,11 @@ class Called(nn.Module):
 
 
 class Maker:
-    """A GPU has large batches in bf16, and a CPU small ones in f32."""
+    """A GPU has large batches in bf16, and a CPU small ones in f32. A reference `is_exact`, in the next type."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, is_exact: bool = False) -> None:
         self.device, self.is_gpu = device, device != "cpu"
-        self.dtype = torch.bfloat16 if self.is_gpu else torch.float32
+        self.dtype = [torch.float64, torch.float32, torch.bfloat16][self.is_gpu + (not is_exact)]
 
     def images(self, count: int) -> Tensor:
         return torch.randn(count, 3, 224, 224, device=self.device)
@@ -48,12 +49,17 @@ class Maker:
     def integers(self, limit: int, *shape: int) -> Tensor:
         return torch.randint(limit, shape, device=self.device)
 
+    def task(self, module: nn.Module, inputs: tuple[Tensor, ...], dtype: torch.dtype) -> Task:
+        inputs = tuple(x.to(dtype) if x.is_floating_point() else x for x in inputs)
+        return Task(module.to(self.device, dtype), inputs)
+
     def inference(self, module: nn.Module, *inputs: Tensor) -> Task:
-        inputs = tuple(x.to(self.dtype) if x.is_floating_point() else x for x in inputs)
-        return Task(module.to(self.device, self.dtype).eval(), inputs)
+        return self.task(module.eval(), inputs, self.dtype)
 
     def training(self, module: nn.Module, *inputs: Tensor) -> Task:
-        return Task(module.to(self.device).train(), inputs, trains=True)
+        autocasts = self.dtype is torch.bfloat16
+        task = self.task(module.train(), inputs, torch.float32 if autocasts else self.dtype)
+        return replace(task, trains=True, autocasts=autocasts)
 
 
 def cnn(name: str, make: Maker) -> Task:

@@ -25,8 +25,7 @@ static bool take_arguments(Delivery *delivery, PyObject *tensors, PyObject *arra
   return loans_begin(delivery->loans, delivery->count, &delivery->order);
 }
 
-static kiln_status write_arrays(void *context, kiln_client *client) {
-  Delivery *delivery = context;
+static kiln_status write_arrays(Delivery *delivery, kiln_client *client) {
   kiln_status status = KILN_OK;
   for (size_t i = 0; i < delivery->count && status == KILN_OK; i++)
     status = kiln_handle_import_dlpack(client, (struct DLManagedTensorVersioned *)&delivery->loans[i].tensor,
@@ -38,17 +37,17 @@ static kiln_status write_arrays(void *context, kiln_client *client) {
   return status;
 }
 
-PyObject *run_on_loans(const Loan *loans, const StreamOrder *order, PyObject *backend, LoanWork *work,
-                       void *context) {
+/* The arrays count as shared memory meanwhile, which orders the work with their libraries' streams. */
+static PyObject *write_in_order(Delivery *delivery) {
   SharedMemory share;
-  if (!share_begin(loans->tensor.view.device, false, &share))
+  if (!share_begin(delivery->loans->tensor.view.device, false, &share))
     return NULL;
   bool is_done = streams_join();
   if (is_done) {
-    kiln_client *client = client_of(backend);
+    kiln_client *client = client_of(delivery->backend);
     kiln_status status;
-    WITHOUT_GIL(status = work(context, client);
-                status = status == KILN_OK && order->must_wait ? kiln_client_sync(client) : status);
+    WITHOUT_GIL(status = write_arrays(delivery, client);
+                status = status == KILN_OK && delivery->order.must_wait ? kiln_client_sync(client) : status);
     is_done = !PyErr_Occurred() && succeeded(status);
   }
   PyObject *result = streams_join_after(is_done ? Py_NewRef(Py_None) : NULL);
@@ -57,8 +56,7 @@ PyObject *run_on_loans(const Loan *loans, const StreamOrder *order, PyObject *ba
 }
 
 static PyObject *run(Delivery *delivery) {
-  PyObject *result =
-      run_on_loans(delivery->loans, &delivery->order, delivery->backend, write_arrays, delivery);
+  PyObject *result = write_in_order(delivery);
   for (const Loan *loan = delivery->loans; result && loan < delivery->loans + delivery->count; loan++)
     if (loan->producer.kind == PYTORCH && !pytorch_mark_written(loan))
       Py_CLEAR(result);

@@ -264,9 +264,7 @@ static void free_imports(Imports *imports) {
   free(imports);
 }
 
-static kiln_status call_on_loans(void *context, kiln_client *client) {
-  (void)client;
-  FunctionCall *call = context;
+static kiln_status call_on_loans(FunctionCall *call, kiln_client *client, const StreamOrder *order) {
   Import *imports = call->imports->items;
   for (size_t i = 0; i < call->count; i++) {
     VersionedTensor *array = &call->loans[i].tensor;
@@ -277,10 +275,11 @@ static kiln_status call_on_loans(void *context, kiln_client *client) {
     }
     call->inputs[i] = imports[i].tensor;
   }
-  kiln_status status = kiln_function_call(call->function, call->inputs, call->count, NULL, 0);
+  kiln_status status =
+      kiln_function_call_on_stream(call->function, order->stream, call->inputs, call->count, NULL, 0);
   for (size_t i = 0; i < call->count; i++)
     imports[i].tensor = call->inputs[i];
-  return status;
+  return status == KILN_OK && order->must_wait ? kiln_client_sync(client) : status;
 }
 
 /* Another thread may call the function meanwhile, and then makes imports of its own. */
@@ -305,9 +304,12 @@ static PyObject *fill(FunctionCall *call, PyObject *outputs) {
   StreamOrder order;
   const FunctionCall *outer = current_call;
   current_call = call;
-  PyObject *result = loans_begin(call->loans, call->count, &order)
-                         ? run_on_loans(call->loans, &order, call->backend, call_on_loans, call)
-                         : NULL;
+  kiln_status status = KILN_OK;
+  if (loans_begin(call->loans, call->count, &order)) {
+    kiln_client *client = client_of(call->backend);
+    WITHOUT_GIL(status = call_on_loans(call, client, &order));
+  }
+  PyObject *result = has_succeeded(status) ? Py_NewRef(Py_None) : NULL;
   current_call = outer;
   loans_end(call->loans, call->count);
   return result;

@@ -105,13 +105,6 @@ bool note_write(TensorObject *base);
 
 /* deliver.c */
 
-/* It runs without the GIL. */
-typedef kiln_status LoanWork(void *context, kiln_client *client);
-
-/* Gives None. The arrays count as shared memory meanwhile, which orders the work with their libraries' streams. */
-PyObject *run_on_loans(const Loan *loans, const StreamOrder *order, PyObject *backend, LoanWork *work,
-                       void *context);
-
 /* (a tuple of Tensors, a tuple of as many arrays) to None. */
 PyObject *evaluate_into(PyObject *self, PyObject *arguments);
 

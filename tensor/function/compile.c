@@ -12,10 +12,23 @@
 #include "runtime/jit/job.h"
 #include "tensor/graph/executor.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* A guess that takes less than this share of all guesses' time is not worth timing. */
 static const double least_share = 0.01;
+
+/* A tuning that starts within this share of the budget may go on for the rest. Where the cost model is good, timing
+ * gains less. */
+static const double starting_share = 0.4, predictable_starting_share = 0.1;
+
+/* A GPU's tuning is mostly compiling, which leaves its timings undisturbed, so this many go on at once. */
+enum { GPU_TUNINGS = 4 };
+
+typedef struct Guess {
+  int launch;  /* the first that has it */
+  double cost; /* of all those together */
+} Guess;
 
 typedef struct Compilation {
   kiln_backend *backend;
@@ -26,6 +39,13 @@ typedef struct Compilation {
   int *leaders;          /* by launch: the first with the same kernel and shapes, and so with the same code */
   int *slots;            /* by launch: its slot of the faults */
   atomic_int next, done;
+
+  Guess *guesses; /* those to time, with the costliest first */
+  int guess_count;
+  int *guessers; /* by launch: the first with the same guess, or -1 if it has none */
+  double deadline;
+  pthread_mutex_t lock; /* of the failure */
+  Failure failure;
 } Compilation;
 
 static const ScheduleLaunch *launch_at(const Compilation *c, int index) {
@@ -122,18 +142,27 @@ static bool is_same_guess(const Compilation *c, int a, int b) {
          hash_equal(prepared_at(c, a)->key, prepared_at(c, b)->key);
 }
 
-/* The launch whose guess takes longest over all that share it, or -1. `cost` gets that time. */
-static int costliest_guess(const Compilation *c, double *cost) {
-  int costliest = -1;
-  *cost = 0;
+static int costliest_first(const void *a, const void *b) {
+  const Guess *first = a, *second = b;
+  return first->cost == second->cost ? first->launch - second->launch : first->cost < second->cost ? 1 : -1;
+}
+
+/* Returns the cost of them all. */
+static double list_guesses(Compilation *c) {
+  double all = 0;
   for (int i = 0; i < c->count; i++) {
-    double total = 0;
-    for (int other = i; c->leaders[i] == i && prepared_at(c, i)->guess_cost > 0 && other < c->count; other++)
-      total += is_same_guess(c, i, other) ? prepared_at(c, other)->guess_cost : 0;
-    costliest = total > *cost ? i : costliest;
-    *cost = total > *cost ? total : *cost;
+    double cost = prepared_at(c, i)->guess_cost;
+    Guess *guess = c->guesses, *end = c->guesses + c->guess_count;
+    while (cost > 0 && guess < end && !is_same_guess(c, guess->launch, i))
+      guess++;
+    if (cost > 0 && guess == end)
+      c->guesses[c->guess_count++] = (Guess){.launch = i};
+    guess->cost += cost;
+    c->guessers[i] = cost > 0 ? guess->launch : -1;
+    all += cost;
   }
-  return costliest;
+  qsort(c->guesses, (size_t)c->guess_count, sizeof *c->guesses, costliest_first);
+  return all;
 }
 
 /* It stands for the guesses that are left, in any process. */
@@ -168,23 +197,36 @@ static kiln_status clear_temporaries(const Compilation *c) {
   return status;
 }
 
+static void *tune_guesses(void *context) {
+  Compilation *c = context;
+  kiln_status status = KILN_OK;
+  for (int index; status == KILN_OK && (index = c->next++) < c->guess_count && clock_seconds() < c->deadline;)
+    for (int i = 0; i < c->count && status == KILN_OK; i++)
+      status = c->guessers[i] == c->guesses[index].launch ? prepare(c, i, false) : KILN_OK;
+  pthread_mutex_lock(&c->lock);
+  failure_keep(&c->failure, status);
+  pthread_mutex_unlock(&c->lock);
+  return NULL;
+}
+
 static kiln_status tune_costliest(Compilation *c) {
   const Device *device = c->backend->client->device;
-  double all = 0, cost = 0, deadline = clock_seconds() + device->tuning_seconds;
-  for (int i = 0; i < c->count; i++)
-    all += prepared_at(c, i)->guess_cost;
-  bool has_budget = device->tuning == KILN_TUNING_ON;
-  if (all == 0 || client_is_capturing(c->backend->client) ||
+  double all = list_guesses(c);
+  bool has_budget = device->tuning == KILN_TUNING_ON, is_predictable = device->target->is_predictable;
+  if (all == 0 || client_is_capturing(&c->backend->writer) ||
       (has_budget && were_left_before(c, guesses_key(c))))
     return KILN_OK;
+  while (has_budget && c->guess_count && c->guesses[c->guess_count - 1].cost < least_share * all)
+    c->guess_count--;
   TRY(clear_temporaries(c));
-  for (int index; (index = costliest_guess(c, &cost)) >= 0;) {
-    if (has_budget && (cost < least_share * all || clock_seconds() > deadline))
-      break;
-    for (int other = index; other < c->count; other++)
-      if (is_same_guess(c, index, other))
-        TRY(prepare(c, other, false));
-  }
+  c->next = 0;
+  c->deadline = has_budget
+                    ? clock_seconds() + device->tuning_seconds *
+                                            (is_predictable ? predictable_starting_share : starting_share)
+                    : INFINITY;
+  bool overlaps = device->server.mark && channel_is_thread_safe(&device->channel);
+  failure_keep(&c->failure, run_on_threads(overlaps ? GPU_TUNINGS : 1, tune_guesses, c));
+  TRY(failure_take(&c->failure));
   Hash key = guesses_key(c);
   c->backend->algorithms[key.low % ALGORITHM_CACHE_SLOTS] = (CachedAlgorithm){.key = key};
   cache_write(&device->cache, key, "", 0);
@@ -223,11 +265,15 @@ kiln_status program_compile(kiln_backend *backend, Program *program) {
                    calloc(buffers, sizeof *c.views),
                    calloc(buffers, sizeof *c.handles),
                    calloc(launches + 1, sizeof *c.leaders),
-                   .slots = calloc(launches + 1, sizeof *c.slots)};
+                   .slots = calloc(launches + 1, sizeof *c.slots),
+                   .guesses = calloc(launches + 1, sizeof *c.guesses),
+                   .guessers = calloc(launches + 1, sizeof *c.guessers),
+                   .lock = PTHREAD_MUTEX_INITIALIZER};
   Device *device = backend->client->device;
   program->checking = sequence_create(device, program->checking_launches, program->region_count);
   program->sequence = sequence_create(device, c.count - program->checking_launches, program->region_count);
-  kiln_status status = program->checking && program->sequence && c.views && c.handles && c.leaders && c.slots
+  kiln_status status = program->checking && program->sequence && c.views && c.handles && c.leaders &&
+                               c.slots && c.guesses && c.guessers
                            ? compile_and_tune(&c)
                            : out_of_host_memory();
   log_message(KILN_LOG_PROGRESS, "%s", "");
@@ -238,6 +284,8 @@ kiln_status program_compile(kiln_backend *backend, Program *program) {
     sequence_destroy(program->checking);
     program->checking = program->sequence = NULL;
   }
+  free(c.guessers);
+  free(c.guesses);
   free(c.slots);
   free(c.leaders);
   free(c.handles);

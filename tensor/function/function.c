@@ -298,14 +298,27 @@ static void run(FunctionCall *call, kiln_tensor **replaced, kiln_tensor **result
 
 kiln_status kiln_function_call(kiln_function *function, kiln_tensor **inputs, size_t input_count,
                                kiln_tensor **results, size_t result_count) {
+  REQUIRE_POINTERS(function);
+  return kiln_function_call_on_stream(function, function->backend->client->stream, inputs, input_count,
+                                      results, result_count);
+}
+
+kiln_status kiln_function_call_on_stream(kiln_function *function, void *stream, kiln_tensor **inputs,
+                                         size_t input_count, kiln_tensor **results, size_t result_count) {
   REQUIRE_POINTERS(function && (inputs || !input_count) && (results || !result_count));
-  if (current_tracing(function->backend))
+  kiln_backend *backend = function->backend;
+  if (current_tracing(backend))
     return call_inline(function, inputs, input_count, results, result_count);
   kiln_tensor **tensors = calloc(2 * input_count + 1, sizeof *tensors);
   FunctionCall call = {.function = function, .given = inputs, .inputs = tensors, .count = input_count};
   begin_call(&call);
-  if (op_ok(&call.op))
+  if (stream && !backend->client->device->server.set_stream)
+    op_fail(&call.op, "%s has no streams", kiln_client_device(backend->client)->name);
+  if (op_ok(&call.op)) {
+    backend->writer.stream = stream;
     run(&call, tensors + input_count, results, result_count);
+    backend->writer.stream = backend->client->stream;
+  }
   kiln_status status = op_end_all(&call.op, results, result_count);
   for (size_t i = 0; tensors && i < input_count; i++)
     if (tensors[input_count + i]) {

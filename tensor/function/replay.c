@@ -89,7 +89,7 @@ static kiln_status pass_on_checks(kiln_backend *backend, const Program *program,
 static kiln_status await_checks(kiln_backend *backend, Program *program) {
   kiln_handle **record = &program->regions[fixed_region(program, REGION_FAULTS)].handle;
   int64_t faults[FAULT_SLOTS];
-  TRY(kiln_client_read(backend->client, *record, 0, (size_t)program->check_count * sizeof *faults, faults));
+  TRY(kiln_client_read(&backend->writer, *record, 0, (size_t)program->check_count * sizeof *faults, faults));
   for (int slot = 0; slot < program->check_count; slot++)
     if (faults[slot]) {
       kiln_handle_release(*record);
@@ -109,7 +109,7 @@ static kiln_status run_launches(kiln_backend *backend, Program *program, bool aw
 
 void program_run(OpCall *op, Program *program, Tensors inputs, kiln_tensor **results, bool awaits_checks) {
   kiln_backend *backend = op->backend;
-  bool checks = program->check_count && !client_is_capturing(backend->client);
+  bool checks = program->check_count && !client_is_capturing(&backend->writer);
   if (op_check(op, provide_memory(backend, program, inputs)) &&
       op_check(op, run_launches(backend, program, checks && awaits_checks))) {
     backend->random_position += program->random_count;

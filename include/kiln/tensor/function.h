@@ -45,6 +45,10 @@ kiln_status kiln_function_trace(kiln_function *function, kiln_tensor *const *inp
 kiln_status kiln_function_call(kiln_function *function, kiln_tensor **inputs, size_t input_count,
                                kiln_tensor **results, size_t result_count);
 
+/* The same, but the function runs on that stream, as for kiln_client_create_on_stream, and not on the backend's. */
+kiln_status kiln_function_call_on_stream(kiln_function *function, void *stream, kiln_tensor **inputs,
+                                         size_t input_count, kiln_tensor **results, size_t result_count);
+
 #ifdef __cplusplus
 }
 #endif
