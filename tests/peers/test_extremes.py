@@ -28,6 +28,27 @@ def test_gelu_in_its_tail(draw):
     draw.check(kiln.gelu(x.ours), x.theirs * torch.special.erfc(-x.theirs / math.sqrt(2)) / 2, 8, scale=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_gelu_of_every_16_bit_number(device, dtype):
+    """The result is within 0.75 ulp, and the slope within 1.1."""
+    x = torch.arange(1 << 16, dtype=torch.int32).to(torch.int16).view(dtype)
+    ours, wide, limits = kiln.from_dlpack(x, device=device), x.double(), torch.finfo(dtype)
+    cdf, density = (
+        torch.special.erfc(-wide / math.sqrt(2)) / 2,
+        torch.exp(-wide * wide / 2) / math.sqrt(math.tau),
+    )
+    finite = wide.nan_to_num(math.nan, 0, 0)
+    cases = [
+        (kiln.gelu(ours), torch.where(wide > 0, wide, finite) * cdf, 0.75),
+        (kiln.gelu_backward(kiln.ones_like(ours), ours), cdf + finite * density, 1.1),
+    ]
+    for result, wanted, most in cases:
+        got = torch.from_dlpack(result).cpu().double()
+        ulp = limits.eps * wanted.abs().clamp(limits.tiny).log2().floor().exp2()
+        assert torch.equal(got.isnan(), x.isnan())
+        assert ((got == wanted) | ((got - wanted).abs() <= most * ulp) | x.isnan()).all()
+
+
 @pytest.mark.parametrize(("centre", "spread"), [(50000.1, 0), (50000.1, 0.01), (0, 1e18), (2e38, 1e38)])
 def test_moments_and_norms(draw, centre, spread):
     length = draw.among(SINGLE).choice([3, 1000, 20000])

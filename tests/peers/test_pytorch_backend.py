@@ -101,6 +101,130 @@ def test_mutation_aliasing_and_strides():
     assert_close(*outcomes)
 
 
+def launches_of(device, function, *arguments):
+    function(*arguments)
+    with kiln.profile(device) as profile:
+        function(*arguments)
+    return {each.kernel: each.launches for each in profile.timings}
+
+
+def test_a_cache_is_written_in_place_and_a_bad_index_leaves_it_alone(device):
+    def step(cache, count, position, row):
+        cache.index_copy_(0, position, row)
+        count += 1
+        return cache.softmax(1)
+
+    forward, row = compiled(step), torch.ones(1, 2048)
+    ours, theirs = ([torch.zeros(64, 2048), torch.zeros(())] for _ in range(2))
+    for position in torch.tensor([[3], [0], [63]]):
+        assert_close(forward(*ours, position.clone(), row), step(*theirs, position, row))
+    with pytest.raises(IndexError, match="index 64"):
+        forward(*ours, torch.tensor([64]), row)
+    assert_close(ours, theirs)
+    launches = launches_of(device, forward, *ours, torch.tensor([1]), row)
+    assert launches == {"copy_checked": 1, "put_slices": 1, "elementwise": 1, "softmax_rows": 1}
+
+
+def test_inputs_that_trade_values_or_share_memory():
+    def step(a, b, c):
+        old = a.clone()
+        a.copy_(b * 2)
+        b.copy_(old)
+        c.add_(a.sum())
+        return a, old + 1
+
+    outcomes = []
+    for function in (compiled(step), step):
+        apart, together = [torch.arange(4.0) + n for n in range(3)], torch.arange(12.0).view(4, 3)
+        results = [function(*apart), function(*apart)]
+        torch._dynamo.reset()
+        outcomes.append((apart, together, results, function(*together.unbind(1))))
+    assert_close(*outcomes)
+
+
+def test_any_write_to_a_weight_shows_in_the_next_call():
+    model, x = nn.Sequential(nn.Conv2d(16, 128, 3), nn.BatchNorm2d(128)).eval(), torch.randn(1, 16, 9, 9)
+    forward, weight = compiled(model), model[0].weight
+    changes = [
+        lambda: weight.data[5, 3].fill_(2),
+        lambda: setattr(weight, "data", torch.randn_like(weight)),
+        lambda: model.load_state_dict({name: each * 2 for name, each in model.state_dict().items()}),
+        lambda: (model.train()(x), model.eval()),
+    ]
+    with torch.no_grad():
+        for change in changes:
+            forward(x)
+            change()
+            assert_close(forward(x), model(x))
+
+
+@torch.library.custom_op("tests::flat_sum", mutates_args=())
+def flat_sum(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    return grad * x.view(-1).cumsum(0).view(x.shape)
+
+
+flat_sum.register_fake(lambda grad, x: x.new_empty(x.shape))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_fallback_in_the_backward_pass_gets_pytorchs_strides(dynamic):
+    class Saves(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x.t().contiguous().softmax(0).cumsum(1).exp() * x.t())
+            return x.t() * 2
+
+        @staticmethod
+        def backward(ctx, grad):
+            return flat_sum(grad.contiguous(), ctx.saved_tensors[0].contiguous()).t()
+
+    def loss(x, w):
+        y = (w @ x).t().contiguous().sigmoid()
+        return (y.view(-1) @ y.view(-1)) + Saves.apply(y).sum()
+
+    inputs = [torch.randn(shape, requires_grad=True) for shape in [(5, 3), (4, 5)]]
+    functions = compiled(loss, fallback=True, dynamic=dynamic), loss
+    assert_close(*(torch.autograd.grad(each(*inputs), inputs) for each in functions))
+
+
+@pytest.mark.parametrize("how", ["expand", "repeat_interleave", "tile"])
+def test_heads_that_share_keys_and_a_learned_mask(device, how):
+    def repeated(x):
+        if how == "expand":
+            return x[:, :, None].expand(2, 2, 3, 9, 16).reshape(2, 6, 9, 16)
+        return x.repeat_interleave(3, dim=1) if how == "repeat_interleave" else x.repeat(1, 3, 1, 1)
+
+    def attend(query, key, value, mask):
+        y = F.scaled_dot_product_attention(query, repeated(key), repeated(value), mask)
+        return y.transpose(1, 2).reshape(2, 7, -1)
+
+    shapes = (2, 6, 7, 16), (2, 2, 9, 16), (2, 2, 9, 16), (7, 9)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    results = [each(*inputs) for each in (compiled(attend), attend)]
+    assert_close(*((y, torch.autograd.grad(y.sin().sum(), inputs)) for y in results))
+    with torch.no_grad():
+        copies = [name for name in launches_of(device, compiled(attend), *inputs) if "elementwise" in name]
+    assert bool(copies) == (how == "tile")
+
+
+def test_the_callers_stream_and_its_capture(device):
+    if device == "cpu":
+        pytest.skip("a CPU has no streams")
+    model, batch = transformer()
+    forward, x, stream = compiled(model.eval()), batch(2), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.no_grad(), torch.cuda.stream(stream):
+        for _ in range(4):
+            torch.cuda._sleep(10**7)
+            x.copy_(batch(2))
+            assert_close(forward(x), model(x))
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+            y = forward(x)
+        x.copy_(batch(2))
+        graph.replay()
+        assert_close(y, model(x))
+
+
 def test_random_numbers_follow_the_seed():
     forward, draws = compiled(lambda x: F.dropout(x, 0.25)), []
     for seed in (1, 1, 2):

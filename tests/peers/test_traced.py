@@ -49,3 +49,27 @@ def test_jit_draws_and_checks_indices_in_each_replay(device):
     for _ in range(STEPS):
         with pytest.raises(IndexError, match="index 8"):
             jitted(bad).tolist()
+
+
+@pytest.mark.parametrize(
+    ("size", "taps", "options"),
+    [
+        ((7, 9), (3, 3), {"padding": 1}),
+        ((13, 37), (3, 2), {"stride": 2, "padding": (2, 1)}),
+        ((11, 19), (2, 5), {"stride": (1, 3), "dilation": (3, 2), "padding": 2}),
+    ],
+)
+def test_convolutions_of_weights_that_are_inputs(device, size, taps, options):
+    """A trace picks its own layouts, and on a CPU reads such a weight as it lies."""
+
+    def layers(library, x, first, bias, second):
+        y = library.conv2d(x, first, bias, **options)
+        return y, library.conv2d(library.relu(y), second) + y
+
+    shapes = (2, 17, *size), (136, 17, *taps), (136,), (136, 136, 1, 1)
+    arrays = [np.random.default_rng(1).integers(-2, 3, shape).astype("f4") for shape in shapes]
+    ours = kiln.jit(lambda *tensors: layers(kiln, *tensors))(
+        *(kiln.asarray(x, device=device) for x in arrays)
+    )
+    for got, wanted in zip(ours, layers(torch, *map(torch.from_numpy, arrays)), strict=True):
+        np.testing.assert_array_equal(got.numpy(), wanted.numpy())

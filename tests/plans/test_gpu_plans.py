@@ -26,6 +26,17 @@ def attention(plan_of):
     return plan
 
 
+def test_an_epilogue_reads_small_tiles_from_stages(matmul):
+    edits = (
+        ("out c", "bias: float[N], r: float[M, N], out c"),
+        (STORE, f"{STORE} + bias[n +: BN] + r[m +: BM, n +: BN]"),
+    )
+    assert matmul(*edits).in_order(
+        "fill buffer2", "fill buffer3", "consumers", "read buffer2", "read buffer3"
+    )
+    assert matmul(*edits, BN=256).in_order("consumers", "read buffer2", "load r")
+
+
 def test_the_matmul_takes_every_fast_path_of_hopper(matmul):
     plan = matmul()
     assert plan.text.startswith(
