@@ -134,7 +134,7 @@ def test_inputs_that_trade_values_or_share_memory():
         return a, old + 1
 
     outcomes = []
-    for function in (compiled(step), step):
+    for function in (compiled(step, fallback=True), step):
         apart, together = [torch.arange(4.0) + n for n in range(3)], torch.arange(12.0).view(4, 3)
         results = [function(*apart), function(*apart)]
         torch._dynamo.reset()
@@ -205,6 +205,36 @@ def test_heads_that_share_keys_and_a_learned_mask(device, how):
     with torch.no_grad():
         copies = [name for name in launches_of(device, compiled(attend), *inputs) if "elementwise" in name]
     assert bool(copies) == (how == "tile")
+
+
+@pytest.mark.parametrize("mask_type", [None, 0, 1, 2])
+def test_the_fused_ops_of_pytorchs_transformer(mask_type):
+    layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True).requires_grad_(False)
+    for parameter in layer.parameters():
+        parameter.normal_(std=0.3)
+    heads = list(layer.self_attn.parameters())
+    rest = [
+        each
+        for part in (layer.norm1, layer.norm2, layer.linear1, layer.linear2)
+        for each in part.parameters()
+    ]
+    mask = None if mask_type is None else torch.rand([(6, 6), (3, 6), (3, 4, 6, 6)][mask_type]) < 0.4
+    if mask is not None:
+        mask[..., 0] = False
+
+    def fused(x):
+        results = [
+            torch._transformer_encoder_layer_fwd(x, 32, 4, *heads, flag, flag, 1e-5, *rest, mask, mask_type)
+            for flag in (False, True)
+        ]
+        for flags in [(True, True), (True, False)]:
+            results += torch._native_multi_head_attention(x, x, x, 32, 4, *heads, mask, *flags, mask_type)
+        return results, torch._native_multi_head_attention(
+            x, x, x, 32, 4, *heads, mask, False, True, mask_type
+        )[0]
+
+    x = torch.randn(3, 6, 32)
+    assert_close(compiled(fused)(x), fused(x))
 
 
 def test_the_callers_stream_and_its_capture(device):

@@ -152,9 +152,9 @@ def test_kilns_own_ops_also_run_eagerly():
 def test_random_ops_have_their_distributions():
     def draw(x):
         return [
-            torch.randint(-3, 8, x.shape),
+            torch.randint(-3, 8, x.shape, device=x.device),
             torch.randint_like(x, 5),
-            torch.randperm(len(x)) / len(x),
+            torch.randperm(len(x), device=x.device) / len(x),
             x.clone().uniform_(2, 3),
             x.clone().normal_(2, 3),
             torch.normal(x, 2.0),

@@ -22,6 +22,7 @@ from . import (  # noqa: F401
     _shapes,
     _spatial,
     _special,
+    _transformer,
 )
 from ._custom_ops import CUSTOM_DECOMPOSITIONS, custom_op
 from ._lowering import decompositions
