@@ -15,10 +15,10 @@ import results
 from results import Report, ResultsError, Row
 
 METHOD = (
-    "Each back end has a new process with cold caches, in which the first call is timed from torch.compile on. "
+    "Each back end has a new process with cold caches, where the first call is timed from torch.compile on. "
     "Inductor has CUDA graphs on a GPU. Kiln must be about as close as eager mode to a reference of higher "
     "precision, with no fall-back. The back ends are then timed in alternation on runs of calls, and each "
-    "reports its median. Peak memory is the process's on a CPU, and what the allocators reserve on a GPU."
+    "reports its median. Peak memory is the process's on a CPU, and the allocators' on a GPU."
 )
 ROUNDS = 9
 

@@ -25,7 +25,7 @@ class Task:
     """Undoes what a call changes, outside the time that is measured."""
 
 
-class Called(nn.Module):
+class Called(nn.Module):  # type: ignore[misc]
     """A model behind a function that calls it."""
 
     def __init__(self, model: nn.Module, call: Callable[..., Tensor]) -> None:
@@ -37,7 +37,7 @@ class Called(nn.Module):
 
 
 class Maker:
-    """A GPU has large batches in bf16, and a CPU small ones in f32. A reference `is_exact`, in the next type."""
+    """A GPU has large batches in bf16, and a CPU small ones in f32. What `is_exact` has a wider type."""
 
     def __init__(self, device: str, is_exact: bool = False) -> None:
         self.device, self.is_gpu = device, device != "cpu"

@@ -10,6 +10,12 @@ from torch._prims_common import get_computation_dtype, is_integer_dtype
 from ._lowering import decomposes
 
 
+@decomposes("detach")
+def _detach(x: Tensor) -> Tensor:
+    """Autograd detaches each result that it saves. The partitioner would recompute none of those."""
+    return torch.ops.aten.alias(x)
+
+
 @decomposes("addbmm")
 def _addbmm(bias: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
     operands = bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1)

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.node import map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
@@ -20,45 +19,22 @@ from torch.utils._pytree import tree_leaves
 from .._errors import ArgumentError
 from ._eager import eager_op_for
 from ._lowering import LOWERINGS, is_plain
-from ._segment import SYMBOLIC, Ports, Segment, numbers, operands_of
+from ._nodes import (
+    SYMBOLIC,
+    base_of,
+    fake_of,
+    is_view,
+    numbers,
+    operand_nodes,
+    operands_of,
+    symbols_in,
+    tensors_among,
+    values_around,
+)
+from ._segment import Ports, Segment
 from ._strided import has_offset_in_storage
 
 _ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
-
-
-def _fake(node: Node) -> Any:
-    return node.meta.get("val")
-
-
-def _operands(node: Node) -> list[Node]:
-    return [leaf for leaf in tree_leaves(operands_of(node)) if isinstance(leaf, Node)]
-
-
-def _values_around(node: Node) -> list[Any]:
-    """The fake operands and results of a node that has a lowering."""
-    results = tree_leaves(_fake(node))[: LOWERINGS[node.target].results]
-    return [*results, *map(_fake, _operands(node))]
-
-
-def _tensors_among(values: Any) -> list[torch.Tensor]:
-    return [value for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
-
-
-def _symbols_in(values: list[Any]) -> set[object]:
-    sizes = [size for x in _tensors_among(values) for size in (*x.shape, *x.stride())]
-    return {
-        symbol for value in (*sizes, *values) if isinstance(value, SYMBOLIC) for symbol in free_symbols(value)
-    }
-
-
-def _is_view(node: Node) -> bool:
-    if node.target is operator.getitem:
-        return _is_view(node.args[0])
-    return getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
-
-
-def _base(node: Node) -> Node:
-    return _base(node.args[0]) if _is_view(node) else node
 
 
 def _is_plumbing(node: Node) -> bool:
@@ -72,9 +48,7 @@ def _with_strides(x: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:
     if x.stride() == strides:
         return x
     once = x[tuple(slice(None if stride else 1) for stride in strides)]
-    return (
-        torch.empty_strided(once.shape, strides, dtype=x.dtype, device=x.device).copy_(once).expand(x.shape)
-    )
+    return once.new_empty_strided(once.shape, strides).copy_(once).expand(x.shape)
 
 
 class _Partition:
@@ -96,7 +70,7 @@ class _Partition:
         self._given = dict(self._copies) if is_backward else {}
         self._owners = Counter(
             StorageWeakRef(x.untyped_storage())
-            for x in _tensors_among([*map(_fake, placeholders)])
+            for x in tensors_among([*map(fake_of, placeholders)])
             if is_plain(x)
         )
         for node in placeholders:
@@ -114,17 +88,13 @@ class _Partition:
         return self._copies[node]
 
     def _as_expected(self, node: Node) -> Node:
-        """An operand of one of PyTorch's own ops."""
-        fake = _fake(node)
-        if (
-            node not in self._given
-            or not isinstance(fake, torch.Tensor)
-            or not is_plain(fake)
-            or fake.ndim < 2
-        ):
-            return self._copy(node)
+        """An operand of one of PyTorch's own ops, with the strides that the graph was traced for."""
+        fake = fake_of(node)
         symbols = list(self._sizes)
-        if _symbols_in([fake]) - set(symbols):
+        has_order = (
+            node in self._given and isinstance(fake, torch.Tensor) and is_plain(fake) and fake.ndim > 1
+        )
+        if not has_order or symbols_in([fake]) - set(symbols):
             return self._copy(node)
 
         def with_expected_strides(x: torch.Tensor, *sizes: int) -> torch.Tensor:
@@ -133,7 +103,7 @@ class _Partition:
         return self.graph.call_function(with_expected_strides, (self._given[node], *self._sizes.values()))
 
     def _find_sizes(self, node: Node, in_strides: bool = False) -> None:
-        fake, aten = _fake(node), torch.ops.aten
+        fake, aten = fake_of(node), torch.ops.aten
         found: list[tuple[Any, Any, int]] = [(fake, None, 0)]
         if isinstance(fake, torch.Tensor) and is_plain(fake):
             op, sizes = (
@@ -152,22 +122,22 @@ class _Partition:
     def _can_lower(self, node: Node) -> bool:
         if node.target is operator.getitem:
             return node.args[0] in self._lowered
-        if node.target not in LOWERINGS or _fake(node) is None:
+        if node.target not in LOWERINGS or fake_of(node) is None:
             return False
-        if has_offset_in_storage(node) and _base(node.args[0]).op == "placeholder":
+        if has_offset_in_storage(node) and base_of(node.args[0]).op == "placeholder":
             return False
-        values, applies = _values_around(node), LOWERINGS[node.target].applies
-        tensors = _tensors_among(values)
+        values, applies = values_around(node), LOWERINGS[node.target].applies
+        tensors = tensors_among(values)
         if not all(map(is_plain, tensors)) or len({x.device for x in tensors}) != 1:
             return False
         if (
-            any(value is None for value in map(_fake, _operands(node)))
-            or _symbols_in(values) - self._sizes.keys()
+            any(value is None for value in map(fake_of, operand_nodes(node)))
+            or symbols_in(values) - self._sizes.keys()
         ):
             return False
         if any(isinstance(leaf, complex) for leaf in tree_leaves(operands_of(node))):
             return False
-        positional, keywords = map_arg((node.args, node.kwargs), _fake)
+        positional, keywords = map_arg((node.args, node.kwargs), fake_of)
         return not applies or applies(*positional, **keywords)
 
     def _add_unread_result(self, node: Node) -> bool:
@@ -176,7 +146,7 @@ class _Partition:
         count = LOWERINGS[source.target].results if source in self._lowered and source else None
         if count is None or node.args[1] < count:
             return False
-        fake = _fake(node)
+        fake = fake_of(node)
         if isinstance(fake, torch.Tensor):
             shape = [size if isinstance(size, int) else 0 for size in fake.shape]
             self._copies[node] = self.graph.call_function(torch.empty, (shape,), {"dtype": fake.dtype})
@@ -187,7 +157,7 @@ class _Partition:
     def _can_update(self, copy: Node) -> bool:
         """Whether the next segment can write an input's new value in place. Such copies end the graph."""
         target, source = copy.args[:2]
-        fakes = [_fake(target), _fake(source)]
+        fakes = [fake_of(target), fake_of(source)]
         if target.op != "placeholder" or not all(isinstance(x, torch.Tensor) and is_plain(x) for x in fakes):
             return False
         is_alone = self._owners[StorageWeakRef(fakes[0].untyped_storage())] == 1
@@ -202,8 +172,8 @@ class _Partition:
             return
         if self._can_lower(node):
             self._lowered.add(node)
-            if not _is_view(node) and _tensors_among(_fake(node)):
-                device = _tensors_among(_fake(node))[0].device
+            if not is_view(node) and tensors_among(fake_of(node)):
+                device = tensors_among(fake_of(node))[0].device
                 if device != self._device and node.target is not operator.getitem:
                     self._flush(node)
                     self._device = device
@@ -213,12 +183,14 @@ class _Partition:
                     if user.target is operator.getitem:
                         self._add(user)
             return
-        fake = _fake(node)
+        fake = fake_of(node)
         if isinstance(fake, SYMBOLIC) and fake.node.expr in self._sizes:
             self._copies[node] = self._sizes[fake.node.expr]
             return
         is_op = isinstance(node.target, torch._ops.OperatorBase)
-        computes = is_op and not _is_view(node) and bool(_tensors_among([fake, *map(_fake, _operands(node))]))
+        computes = (
+            is_op and not is_view(node) and bool(tensors_among([fake, *map(fake_of, operand_nodes(node))]))
+        )
         eager_op = eager_op_for(node)
         only_reads = isinstance(fake, SYMBOLIC) or node.target in _ASSERTIONS
         if computes and not eager_op and not only_reads and not _is_plumbing(node):
@@ -230,7 +202,7 @@ class _Partition:
         self._find_sizes(node)
 
     def _is_pending(self, node: Node) -> bool:
-        is_repeated = node in self._lowered and _is_view(node)
+        is_repeated = node in self._lowered and is_view(node)
         return (
             node in self._pending
             or node in self._updates.values()
@@ -241,7 +213,7 @@ class _Partition:
         """Whether anything from `end` on uses the node, or a view of it."""
         return any(
             (self._order[user] >= self._order[end] and (counts_output or user.op != "output"))
-            or (_is_view(user) and self._outlives(user, end, counts_output))
+            or (is_view(user) and self._outlives(user, end, counts_output))
             for user in node.users
         )
 
@@ -251,7 +223,7 @@ class _Partition:
         def is_blind(user: Node) -> bool:
             if user.op == "output":
                 return node in self._saved
-            if not _is_view(user):
+            if not is_view(user):
                 return self._order[user] < self._order[end]
             is_strided = user.target is torch.ops.aten.as_strided.default
             return user in self._lowered and not is_strided and self._is_only_saved(user, end)
@@ -260,12 +232,12 @@ class _Partition:
 
     def _views_of(self, node: Node, end: Node) -> list[Node]:
         """Those that outlive the segment, each after its source."""
-        views = [user for user in node.users if _is_view(user) and self._outlives(user, end)]
+        views = [user for user in node.users if is_view(user) and self._outlives(user, end)]
         return [each for view in views for each in (view, *self._views_of(view, end))]
 
     def _flush(self, end: Node) -> None:
         """Ends the segment before that node."""
-        owners = [node for node in self._pending if isinstance(_fake(node), torch.Tensor)]
+        owners = [node for node in self._pending if isinstance(fake_of(node), torch.Tensor)]
         outputs = [node for node in owners if self._outlives(node, end)]
         nodes: set[Node] = set()
         inputs: dict[Node, None] = {}
@@ -274,10 +246,10 @@ class _Partition:
         work = [*outputs, *updates.values()]
         while work:
             node = work.pop()
-            if node in self._pending or (node in self._lowered and _is_view(node)):
-                work += _operands(node) if node not in nodes else []
+            if node in self._pending or (node in self._lowered and is_view(node)):
+                work += operand_nodes(node) if node not in nodes else []
                 nodes.add(node)
-            elif isinstance(_fake(node), torch.Tensor) and node not in updates:
+            elif isinstance(fake_of(node), torch.Tensor) and node not in updates:
                 inputs[node] = None
         self._pending = {}
         if not outputs and not updates:
@@ -285,7 +257,7 @@ class _Partition:
         saved = {node: self._views_of(node, end) for node in outputs if self._is_only_saved(node, end)}
         views = [view for each in saved.values() for view in each if view in self._saved]
         around = [node for node in nodes.union(*saved.values()) if node.target in LOWERINGS]
-        used = _symbols_in([value for node in around for value in _values_around(node)])
+        used = symbols_in([value for node in around for value in values_around(node)])
         symbols = [symbol for symbol in self._sizes if symbol in used]
         ports = Ports(symbols, list(inputs), updates, outputs, saved, views)
         segment = Segment(sorted(nodes, key=self._order.__getitem__), ports, self._device)
@@ -300,7 +272,7 @@ class _Partition:
 def _defer_assertions(graph: Graph) -> None:
     """PyTorch checks them, so each would end a segment. One on an input stays, since that may be written."""
     for node in list(graph.nodes):
-        if node.target in _ASSERTIONS and _base(node.args[0]).op != "placeholder":
+        if node.target in _ASSERTIONS and base_of(node.args[0]).op != "placeholder":
             graph.output_node().prepend(node)
 
 

@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda, _reinterpret_tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -19,10 +18,11 @@ import kiln
 from kiln import Tensor, _kiln
 
 from ._lowering import LOWERINGS, TYPES, Expected, cast, memory_order
-
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+from ._nodes import number, numbers, operands_of
 
 _MAX_VARIANTS = 64
+
+_quick: Any = torch._C._dynamo.guards
 
 _Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 
@@ -36,29 +36,6 @@ def _backend_for(device: torch.device) -> kiln.Backend:
     return kiln.Backend(str(device) if device.type == "cuda" else "cpu")
 
 
-def operands_of(node: Node) -> tuple[list[Any], dict[str, Any]]:
-    """The node's arguments, with None for those that its lowering ignores."""
-    if node.target not in LOWERINGS:
-        return list(node.args), dict(node.kwargs)
-    ignored = LOWERINGS[node.target].ignores
-    named = zip(node.target._schema.arguments, node.args, strict=False)
-    return (
-        [None if parameter.name in ignored else value for parameter, value in named],
-        {name: value for name, value in node.kwargs.items() if name not in ignored},
-    )
-
-
-def _number(value: Any, sizes: Mapping[object, int]) -> Any:
-    if not isinstance(value, SYMBOLIC):
-        return value
-    kind = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(value)]
-    return kind(value.node.expr.subs(sizes))
-
-
-def numbers(values: Sequence[Any], sizes: Mapping[object, int]) -> tuple[int, ...]:
-    return tuple(_number(value, sizes) for value in values)
-
-
 class _Trace:
     """The values of a segment's nodes, for one value of each dynamic size."""
 
@@ -67,7 +44,7 @@ class _Trace:
         self._known: dict[str, Any] = {}
 
     def value_of(self, node: Node) -> Any:
-        return self._values[node] if node in self._values else _number(node.meta["val"], self._sizes)
+        return self._values[node] if node in self._values else number(node.meta["val"], self._sizes)
 
     def _expected(self, fake: torch.Tensor) -> Expected:
         return Expected(numbers(fake.shape, self._sizes), TYPES[fake.dtype], self._backend)
@@ -143,7 +120,7 @@ class _Variant:
         self._sizes = dict(zip(ports.symbols, values, strict=True))
         self._function = _kiln.function_create(backend)
         self._device = device
-        self._allocate = _empty_strided_cuda if self._device.type == "cuda" else _empty_strided_cpu
+        self._allocate = _quick._empty_strided_cuda if device.type == "cuda" else _quick._empty_strided_cpu
         self._layouts = [self._expected_layout(node) for node in ports.outputs]
         self._views: list[tuple[int, Any, Any, int]] | None = None
 
@@ -157,7 +134,7 @@ class _Variant:
         for node in self._ports.saved[owner]:
             positional, keywords = map_arg(
                 (node.args, node.kwargs),
-                lambda each: values[each] if each in values else _number(each.meta["val"], self._sizes),
+                lambda each: values[each] if each in values else number(each.meta["val"], self._sizes),
             )
             is_reshape = node.target is torch.ops.aten._unsafe_view.default
             values[node] = (torch.ops.aten.view if is_reshape else node.target)(*positional, **keywords)
@@ -165,7 +142,8 @@ class _Variant:
 
     def _adopt_strides(self, results: Sequence[Tensor]) -> None:
         """Gives each saved output the order in memory that the trace has."""
-        views, has_changed = {}, False
+        views: dict[Node, tuple[int, Any]] = {}
+        has_changed = False
         for index, (node, x) in enumerate(zip(self._ports.outputs, results, strict=True)):
             if node not in self._ports.saved:
                 continue
@@ -212,7 +190,7 @@ class _Variant:
             del outputs
         else:
             return *outputs, *[
-                _reinterpret_tensor(outputs[index], *view) for index, *view in self._views or ()
+                _quick._reinterpret_tensor(outputs[index], *view) for index, *view in self._views or ()
             ]
         return self.call(tensors)
 

@@ -73,7 +73,7 @@ def _heads_once(x: torch.Tensor) -> torch.Tensor:
 
 
 def _share_heads(call: Node) -> None:
-    """Models often copy each key and value for all the queries' heads that share it, which Kiln's op needs not."""
+    """Models often copy each key and value for all the heads that share it. Kiln's op takes them once."""
     repeated: Any = call.args[1:3]
     sources = [source for source in map(_unrepeated, repeated) if source]
     if len(sources) == 2 and statically_known_true(operator.eq(*(_example(x).shape[1] for x in sources))):
