@@ -31,7 +31,8 @@ static void calls(Trial *t) {
   kiln_status status = kiln_function_trace(function, inputs, 2, &count, updates);
   for (int i = 0; i < 3 && status == KILN_OK; i++) {
     inputs[0] = rows[i];
-    status = kiln_function_call(function, inputs, 2, &results[i], 1);
+    status = i ? kiln_function_call_on_stream(function, NULL, inputs, 2, &results[i], 1)
+               : kiln_function_call(function, inputs, 2, &results[i], 1);
   }
   kiln_function_release(function);
   kiln_tensor *total = kiln_contiguous(inputs[1]);
