@@ -153,10 +153,12 @@ static size_t run_length(const OpCall *op, Tensors parts) {
   return length;
 }
 
-/* Whether each part can be stored by the kernel that computes it, so that joining them takes no launch. */
+/* Whether each part can be stored by the kernel that computes it, so that joining them takes no launch. One that
+ * other work reads is stored for that anyway. */
 static bool are_epilogues(const OpCall *op, Tensors parts) {
   for (size_t i = 0; i < parts.count; i++)
-    if (!survey_edge(op->backend, &(Edge){parts.items[i]->node, parts.items[i]->layout}).anchor.node)
+    if (parts.items[i]->node->uses ||
+        !survey_edge(op->backend, &(Edge){parts.items[i]->node, parts.items[i]->layout}).anchor.node)
       return false;
   return parts.count > 1;
 }

@@ -237,6 +237,17 @@ def test_the_fused_ops_of_pytorchs_transformer(mask_type):
     assert_close(compiled(fused)(x), fused(x))
 
 
+def test_scalars_on_the_cpu_and_constants_in_slices():
+    def fill(x, factor):
+        mask = x.new_zeros(4, 4)
+        mask[1:3, :2] = 7
+        return mask + x * factor
+
+    forward, x = compiled(fill), torch.randn(4, 4)
+    for factor in torch.tensor([2.0, 3.0], device="cpu"):
+        assert_close(forward(x, factor.clone()), fill(x, factor))
+
+
 def test_the_callers_stream_and_its_capture(device):
     if device == "cpu":
         pytest.skip("a CPU has no streams")

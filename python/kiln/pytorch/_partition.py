@@ -31,15 +31,17 @@ from ._nodes import (
     tensors_among,
     values_around,
 )
+from ._rewrites import ASSERTIONS, rewrite
 from ._segment import Ports, Segment
 from ._strided import has_offset_in_storage
 
-_ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
-
 
 def _is_plumbing(node: Node) -> bool:
-    """Communication and copying back to an input are PyTorch's jobs, and so no ops that Kiln lacks."""
-    if node.target is torch.ops.aten.copy_.default:
+    """Communication, and copies between devices or back to an input, are PyTorch's jobs."""
+    aten = torch.ops.aten
+    if node.target is aten._to_copy.default:
+        return bool(fake_of(node).device != fake_of(node.args[0]).device)
+    if node.target is aten.copy_.default:
         return True
     return "c10d" in node.target.namespace or node.target.namespace == "_dtensor"
 
@@ -192,7 +194,7 @@ class _Partition:
             is_op and not is_view(node) and bool(tensors_among([fake, *map(fake_of, operand_nodes(node))]))
         )
         eager_op = eager_op_for(node)
-        only_reads = isinstance(fake, SYMBOLIC) or node.target in _ASSERTIONS
+        only_reads = isinstance(fake, SYMBOLIC) or node.target in ASSERTIONS
         if computes and not eager_op and not only_reads and not _is_plumbing(node):
             self.fallbacks.add(str(node.target))
         if computes or node.op == "output" or any(map(self._is_pending, node.all_input_nodes)):
@@ -269,13 +271,6 @@ class _Partition:
             self._copies[node] = self.graph.call_function(operator.getitem, (call, index))
 
 
-def _defer_assertions(graph: Graph) -> None:
-    """PyTorch checks them, so each would end a segment. One on an input stays, since that may be written."""
-    for node in list(graph.nodes):
-        if node.target in _ASSERTIONS and base_of(node.args[0]).op != "placeholder":
-            graph.output_node().prepend(node)
-
-
 def partition(
     module: GraphModule, allows_fallback: bool, results: int | None = None, is_backward: bool = False
 ) -> GraphModule:
@@ -283,7 +278,7 @@ def partition(
 
     A forward graph's outputs past so many `results` are for its backward graph.
     """
-    _defer_assertions(module.graph)
+    rewrite(module)
     cut = _Partition(module, results, is_backward)
     names = ", ".join(sorted(cut.fallbacks))
     if names and not allows_fallback:
