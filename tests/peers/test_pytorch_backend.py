@@ -209,6 +209,7 @@ def test_heads_that_share_keys_and_a_learned_mask(device, how):
 
 @pytest.mark.parametrize("mask_type", [None, 0, 1, 2])
 def test_the_fused_ops_of_pytorchs_transformer(mask_type):
+    """On a GPU, PyTorch's op approximates the layer's GELU by a tanh, so only ReLU compares there."""
     layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True).requires_grad_(False)
     for parameter in layer.parameters():
         parameter.normal_(std=0.3)
@@ -224,7 +225,9 @@ def test_the_fused_ops_of_pytorchs_transformer(mask_type):
 
     def fused(x):
         results = [
-            torch._transformer_encoder_layer_fwd(x, 32, 4, *heads, flag, flag, 1e-5, *rest, mask, mask_type)
+            torch._transformer_encoder_layer_fwd(
+                x, 32, 4, *heads, flag and x.is_cpu, flag, 1e-5, *rest, mask, mask_type
+            )
             for flag in (False, True)
         ]
         for flags in [(True, True), (True, False)]:

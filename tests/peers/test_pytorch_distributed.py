@@ -76,8 +76,8 @@ def sharded(model, device, compiles):
     return fully_shard(model, mesh=mesh)
 
 
-def whole(x):
-    return (x.full_tensor() if isinstance(x, DTensor) else x).detach().cpu().numpy().copy()
+def local(x):
+    return (x.to_local() if isinstance(x, DTensor) else x).detach().cpu().numpy().copy()
 
 
 def train(device, distribute):
@@ -96,11 +96,11 @@ def train(device, distribute):
             optimizer.zero_grad()
             loss = model(x).square().mean()
             loss.backward()
-            gradients = [whole(each.grad) for each in model.parameters()]
+            gradients = [local(each.grad) for each in model.parameters()]
             optimizer.step()
-            weights = [whole(each) for each in model.parameters()]
+            weights = [local(each) for each in model.parameters()]
             with torch.no_grad():
-                runs[-1].append((whole(loss), gradients, weights, whole(model(x))))
+                runs[-1].append((local(loss), gradients, weights, local(model(x))))
     assert torch._dynamo.utils.counters["aot_autograd"]["ok"] >= 2  # for training, and for inference
     return runs
 
