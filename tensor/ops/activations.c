@@ -25,30 +25,26 @@ static kiln_type result_type(OpCall *op, Tensors operands) {
   return is_float(type) ? type : op->float_type;
 }
 
-/* An op whose function differs by the width of its result. `rules` has those for 16, 32 and 64 bits. */
-static kiln_tensor *call_by_precision(const char *name, Elementwise rules[3], Tensors operands) {
+/* An op whose function differs by its result's type. `rules` has those for bf16, f16, f32 and f64. */
+static kiln_tensor *call_by_precision(const char *name, Elementwise rules[4], Tensors operands) {
   OpCall op;
   if (!op_begin(&op, name, operands, NO_TENSORS))
     return op_end(&op, NULL);
   kiln_type type = result_type(&op, operands);
-  return op_end(&op, op_elementwise(&op,
-                                    &rules[is_narrow_float(type) ? 0
-                                           : type == KILN_F32    ? 1
-                                                                 : 2],
-                                    operands));
+  int rule = type == KILN_BF16 ? 0 : type == KILN_F16 ? 1 : type == KILN_F32 ? 2 : 3;
+  return op_end(&op, op_elementwise(&op, &rules[rule], operands));
 }
 
+#define RULE(op) ELEMENTWISE(activations_text, op, REAL, KIND_ANY)
+
 kiln_tensor *kiln_gelu(kiln_tensor *x) {
-  static Elementwise rules[] = {ELEMENTWISE(activations_text, gelu_f16, REAL, KIND_ANY),
-                                ELEMENTWISE(activations_text, gelu_f32, REAL, KIND_ANY),
-                                ELEMENTWISE(activations_text, gelu_f64, REAL, KIND_ANY)};
+  static Elementwise rules[] = {RULE(gelu_bf16), RULE(gelu_f16), RULE(gelu_f32), RULE(gelu_f64)};
   return call_by_precision("gelu", rules, TENSORS(x));
 }
 
 kiln_tensor *kiln_gelu_backward(kiln_tensor *grad, kiln_tensor *x) {
-  static Elementwise rules[] = {ELEMENTWISE(activations_text, gelu_backward_f16, REAL, KIND_ANY),
-                                ELEMENTWISE(activations_text, gelu_backward_f32, REAL, KIND_ANY),
-                                ELEMENTWISE(activations_text, gelu_backward_f64, REAL, KIND_ANY)};
+  static Elementwise rules[] = {RULE(gelu_backward_f16), RULE(gelu_backward_f16), RULE(gelu_backward_f32),
+                                RULE(gelu_backward_f64)};
   return call_by_precision("gelu_backward", rules, TENSORS(grad, x));
 }
 

@@ -30,7 +30,7 @@ def test_gelu_in_its_tail(draw):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_gelu_of_every_16_bit_number(device, dtype):
-    """The result is within 0.75 ulp, and the slope within 1.1."""
+    """Each is within the unit roundoff, but for f32's own errors where the slope passes through 0."""
     x = torch.arange(1 << 16, dtype=torch.int32).to(torch.int16).view(dtype)
     ours, wide, limits = kiln.from_dlpack(x, device=device), x.double(), torch.finfo(dtype)
     cdf, density = (
@@ -39,14 +39,14 @@ def test_gelu_of_every_16_bit_number(device, dtype):
     )
     finite = wide.nan_to_num(math.nan, 0, 0)
     cases = [
-        (kiln.gelu(ours), torch.where(wide > 0, wide, finite) * cdf, 0.75),
-        (kiln.gelu_backward(kiln.ones_like(ours), ours), cdf + finite * density, 1.1),
+        (kiln.gelu(ours), torch.where(wide > 0, wide, finite) * cdf, 0),
+        (kiln.gelu_backward(kiln.ones_like(ours), ours), cdf + finite * density, 1e-7 * density),
     ]
-    for result, wanted, most in cases:
+    for result, wanted, slack in cases:
         got = torch.from_dlpack(result).cpu().double()
-        ulp = limits.eps * wanted.abs().clamp(limits.tiny).log2().floor().exp2()
+        most = (limits.eps / 2 + 1e-6) * wanted.abs().clamp(limits.tiny) + slack
         assert torch.equal(got.isnan(), x.isnan())
-        assert ((got == wanted) | ((got - wanted).abs() <= most * ulp) | x.isnan()).all()
+        assert ((got == wanted) | ((got - wanted).abs() <= most) | x.isnan()).all()
 
 
 @pytest.mark.parametrize(("centre", "spread"), [(50000.1, 0), (50000.1, 0.01), (0, 1e18), (2e38, 1e38)])

@@ -124,5 +124,7 @@ def communicate(device):
     return [each.tolist() for each in torch.compile(step, fullgraph=True, **STRICT)(x)]
 
 
-def test_collectives_in_a_graph_are_no_fallback(on_each_rank):
+def test_collectives_in_a_graph_are_no_fallback(on_each_rank, device):
+    if device != "cpu":
+        pytest.skip("PyTorch 2.11's functional all_gather crashes on a GPU's tensors over gloo")
     assert on_each_rank(communicate) == [[[9, 13], [-4, -5], [100, 50, 80]]] * RANKS
