@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define CAPSULE "kiln_function"
 
@@ -258,6 +259,20 @@ static bool is_import_of(const Import *import, const VersionedTensor *array) {
                     memcmp(kiln_tensor_strides(import->tensor), view->strides, bytes) == 0);
 }
 
+/* The C library maps a large block anew for each allocation, and faulting in its small pages can take as long as
+ * computing it does. */
+static void ask_for_huge_pages(const DLTensor *view) {
+  enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 16 * HUGE_PAGE };
+  size_t bytes = view->dtype.bits / 8;
+  for (int axis = 0; axis < view->ndim; axis++)
+    bytes *= (size_t)view->shape[axis];
+  if (view->device.device_type != kDLCPU || bytes < LARGE_BLOCK)
+    return;
+  size_t head = -(uintptr_t)address_of(view) % HUGE_PAGE;
+  madvise((char *)view->data + view->byte_offset + head, (bytes - head) / HUGE_PAGE * HUGE_PAGE,
+          MADV_HUGEPAGE);
+}
+
 static void free_imports(Imports *imports) {
   for (size_t i = 0; imports && i < imports->count; i++)
     kiln_tensor_release(imports->items[i].tensor);
@@ -274,6 +289,8 @@ static kiln_status call_on_loans(FunctionCall *call, kiln_client *client, const 
                             address_of(&array->view), array->view.device, array->view.dtype, array->flags};
     }
     call->inputs[i] = imports[i].tensor;
+    if (call->loans[i].use == WRITE)
+      ask_for_huge_pages(&array->view);
   }
   kiln_status status =
       kiln_function_call_on_stream(call->function, order->stream, call->inputs, call->count, NULL, 0);
