@@ -18,7 +18,7 @@ kiln_status specialize_variant(const kiln_variant *variant, Specialization *spec
   variant = &known;
   kiln_type float_type = variant->float_type ? variant->float_type : KILN_F32;
   kiln_type int_type = variant->int_type ? variant->int_type : KILN_I32;
-  if (!is_float(float_type))
+  if (!is_float(float_type) || is_fp8(float_type))
     return fail(KILN_ERROR_ARGUMENT, "the variant's float type must be f16, bf16, f32 or f64");
   if (!is_integer(int_type))
     return fail(KILN_ERROR_ARGUMENT, "the variant's int type must be one of i8 to i64, or u8 to u64");

@@ -59,6 +59,8 @@ kiln_type promote(kiln_type a, kiln_type b) {
     return b;
   if (!is_float(a))
     return bits_of(a) > bits_of(b) ? a : b;
+  if (is_fp8(a) && is_fp8(b))
+    return KILN_F16;
   return float_represents(a, b) ? a : float_represents(b, a) ? b : KILN_F32;
 }
 
@@ -72,7 +74,7 @@ DotTypes dot_types(kiln_type a, kiln_type b) {
     return (DotTypes){common == KILN_BOOL ? KILN_I8 : common, KILN_I32};
   if (is_integer(common))
     return (DotTypes){KILN_F32, KILN_F32};
-  return (DotTypes){common, compute_type(common)};
+  return (DotTypes){is_fp8(common) ? KILN_F16 : common, compute_type(common)};
 }
 
 Type with_size(Type type, int axis, int size) {

@@ -27,24 +27,26 @@ typedef enum Specials {
  * place in kiln_type. A float is a sign bit, a biased exponent and a mantissa, with subnormals. The generic
  * types have a name only. */
 /* clang-format off */
-/*  code   name     kind           bits exponent mantissa specials */
+/*  code    name      kind           bits exponent mantissa specials */
 #define KILN_ELEMENT_TYPES(X) \
-  X(BOOL,  "bool",  KIND_BOOL,     1,   0,       0,       NONE) \
-  X(I8,    "i8",    KIND_SIGNED,   8,   0,       0,       NONE) \
-  X(I16,   "i16",   KIND_SIGNED,   16,  0,       0,       NONE) \
-  X(I32,   "i32",   KIND_SIGNED,   32,  0,       0,       NONE) \
-  X(I64,   "i64",   KIND_SIGNED,   64,  0,       0,       NONE) \
-  X(U8,    "u8",    KIND_UNSIGNED, 8,   0,       0,       NONE) \
-  X(U16,   "u16",   KIND_UNSIGNED, 16,  0,       0,       NONE) \
-  X(U32,   "u32",   KIND_UNSIGNED, 32,  0,       0,       NONE) \
-  X(U64,   "u64",   KIND_UNSIGNED, 64,  0,       0,       NONE) \
-  X(F16,   "f16",   KIND_FLOAT,    16,  5,       10,      IEEE) \
-  X(BF16,  "bf16",  KIND_FLOAT,    16,  8,       7,       IEEE) \
-  X(F32,   "f32",   KIND_FLOAT,    32,  8,       23,      IEEE) \
-  X(F64,   "f64",   KIND_FLOAT,    64,  11,      52,      IEEE) \
-  X(FLOAT, "float", 0,             0,   0,       0,       NONE) \
-  X(INT,   "int",   0,             0,   0,       0,       NONE) \
-  X(WIDE,  "wide",  0,             0,   0,       0,       NONE)
+  X(BOOL,   "bool",   KIND_BOOL,     1,   0,       0,       NONE) \
+  X(I8,     "i8",     KIND_SIGNED,   8,   0,       0,       NONE) \
+  X(I16,    "i16",    KIND_SIGNED,   16,  0,       0,       NONE) \
+  X(I32,    "i32",    KIND_SIGNED,   32,  0,       0,       NONE) \
+  X(I64,    "i64",    KIND_SIGNED,   64,  0,       0,       NONE) \
+  X(U8,     "u8",     KIND_UNSIGNED, 8,   0,       0,       NONE) \
+  X(U16,    "u16",    KIND_UNSIGNED, 16,  0,       0,       NONE) \
+  X(U32,    "u32",    KIND_UNSIGNED, 32,  0,       0,       NONE) \
+  X(U64,    "u64",    KIND_UNSIGNED, 64,  0,       0,       NONE) \
+  X(F8E4M3, "f8e4m3", KIND_FLOAT,    8,   4,       3,       NAN) \
+  X(F8E5M2, "f8e5m2", KIND_FLOAT,    8,   5,       2,       IEEE) \
+  X(F16,    "f16",    KIND_FLOAT,    16,  5,       10,      IEEE) \
+  X(BF16,   "bf16",   KIND_FLOAT,    16,  8,       7,       IEEE) \
+  X(F32,    "f32",    KIND_FLOAT,    32,  8,       23,      IEEE) \
+  X(F64,    "f64",    KIND_FLOAT,    64,  11,      52,      IEEE) \
+  X(FLOAT,  "float",  0,             0,   0,       0,       NONE) \
+  X(INT,    "int",    0,             0,   0,       0,       NONE) \
+  X(WIDE,   "wide",   0,             0,   0,       0,       NONE)
 
 /* One more than the greatest kiln_type. */
 enum {
@@ -105,6 +107,14 @@ static inline bool is_narrow_float(kiln_type element) {
   return is_float(element) && bits_of(element) < 32;
 }
 
+static inline bool is_fp8(kiln_type element) {
+  return is_float(element) && bits_of(element) == 8;
+}
+
+static inline bool is_16_bit_float(kiln_type element) {
+  return is_float(element) && bits_of(element) == 16;
+}
+
 /* The type in which arithmetic on `element` is done. */
 static inline kiln_type compute_type(kiln_type element) {
   return is_narrow_float(element) ? KILN_F32 : element;
@@ -138,7 +148,7 @@ typedef struct DotTypes {
 } DotTypes;
 
 /* The types of a `dot` of these elements. Bools and 8-bit integers multiply exactly, into i32; i8 with u8
- * does so as i16. Wider integers multiply as f32. */
+ * does so as i16. 8-bit floats multiply as f16, which has all their values. Wider integers multiply as f32. */
 DotTypes dot_types(kiln_type a, kiln_type b);
 
 /* The type of a value: a tile, or a scalar at rank 0. Sizes past the rank are 0. */

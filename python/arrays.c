@@ -86,7 +86,7 @@ bool check_scalar(PyObject *object, const char *name) {
          returned(PyObject_CallMethod(export_module, "check_meaning", "Os", object, name));
 }
 
-bool read_capsule(PyObject *capsule, bool is_bf16, VersionedTensor *tensor) {
+bool read_capsule(PyObject *capsule, int true_code, VersionedTensor *tensor) {
   if (PyCapsule_IsValid(capsule, "dltensor")) {
     const DLManagedTensor *unversioned = PyCapsule_GetPointer(capsule, "dltensor");
     *tensor = (VersionedTensor){.major_version = 1, .view = unversioned->dl_tensor};
@@ -96,8 +96,8 @@ bool read_capsule(PyObject *capsule, bool is_bf16, VersionedTensor *tensor) {
       return false;
     *tensor = *versioned;
   }
-  if (is_bf16)
-    tensor->view.dtype.code = kDLBfloat;
+  if (true_code)
+    tensor->view.dtype.code = (uint8_t)true_code;
   return true;
 }
 
@@ -143,9 +143,9 @@ static bool export_to(Loan *loan, PyObject *stream) {
   if (!exported)
     return false;
   loan->capsule = Py_NewRef(PyTuple_GetItem(exported, 0));
-  bool is_bf16 = PyTuple_GetItem(exported, 1) == Py_True;
+  int true_code = (int)PyLong_AsLong(PyTuple_GetItem(exported, 1));
   Py_DECREF(exported);
-  return read_capsule(loan->capsule, is_bf16, &loan->tensor);
+  return read_capsule(loan->capsule, true_code, &loan->tensor);
 }
 
 static bool says_it_is_on_cuda(PyObject *array) {

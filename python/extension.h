@@ -100,9 +100,11 @@ typedef struct StreamOrder {
 
 bool arrays_init(void);
 
-/* The capsule keeps its name, so it still owns the tensor. With `is_bf16`, its integers stand for
- * bfloat16. */
-bool read_capsule(PyObject *capsule, bool is_bf16, VersionedTensor *tensor);
+enum { DLPACK_F8E4M3_CODE = 10, DLPACK_F8E5M2_CODE = 12 }; /* DLPack has these from 1.1 on. */
+
+/* The capsule keeps its name, so it still owns the tensor. Unless `true_code` is 0, its integers stand
+ * for floats with that code of DLPack's. */
+bool read_capsule(PyObject *capsule, int true_code, VersionedTensor *tensor);
 
 bool is_on_cuda(DLDevice device);
 

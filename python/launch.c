@@ -47,6 +47,8 @@ static kiln_type element_type(kiln_type generic, DLDataType given) {
     return KILN_NO_TYPE;
   if (generic == KILN_INT)
     return given.code == kDLInt ? KILN_I8 + width : given.code == kDLUInt ? KILN_U8 + width : KILN_NO_TYPE;
+  if (given.code == DLPACK_F8E4M3_CODE || given.code == DLPACK_F8E5M2_CODE)
+    return KILN_F16; /* `float` cannot be an 8-bit float, and this has all their values. */
   return given.code == kDLBfloat ? KILN_BF16 : given.code == kDLFloat ? floats[width] : KILN_NO_TYPE;
 }
 

@@ -105,7 +105,7 @@ static bool take_type(const PythonOpCall *call, PyObject *object, int64_t *type)
   if (!code)
     return PyErr_Format(PyExc_TypeError, "%s() takes a type such as kiln.float32, not %R", call->name,
                         object);
-  bool taken = take_integer(call, code, KILN_F64, type);
+  bool taken = take_integer(call, code, INT_MAX, type);
   Py_DECREF(code);
   return taken;
 }

@@ -145,16 +145,16 @@ static void end_import(VersionedTensor *imported) {
   free(imported);
 }
 
-/* (backend, capsule, whether its 16-bit integers stand for bfloat16, whether the producer may write it later)
+/* (backend, capsule, a code as read_capsule takes it, whether the producer may write it later)
  * to a tensor. */
 static PyObject *from_dlpack(PyObject *self, PyObject *arguments) {
   (void)self;
   PyObject *owner, *capsule;
-  int is_bf16, may_change = true;
+  int true_code, may_change = true;
   kiln_backend *backend;
   VersionedTensor lent;
-  if (!PyArg_ParseTuple(arguments, "OOp|p", &owner, &capsule, &is_bf16, &may_change) ||
-      !(backend = backend_of(owner)) || !read_capsule(capsule, is_bf16, &lent))
+  if (!PyArg_ParseTuple(arguments, "OOi|p", &owner, &capsule, &true_code, &may_change) ||
+      !(backend = backend_of(owner)) || !read_capsule(capsule, true_code, &lent))
     return NULL;
   Exchanged *imported = calloc(1, sizeof *imported);
   if (!imported)

@@ -7,18 +7,20 @@
 #include <stdlib.h>
 
 static DLDataType dlpack_type(kiln_type type) {
-  uint8_t code = type == KILN_BOOL   ? DLPACK_BOOL_CODE
-                 : type == KILN_BF16 ? kDLBfloat
-                 : is_float(type)    ? kDLFloat
-                 : is_signed(type)   ? kDLInt
-                                     : kDLUInt;
+  uint8_t code = type == KILN_BOOL     ? DLPACK_BOOL_CODE
+                 : type == KILN_BF16   ? kDLBfloat
+                 : type == KILN_F8E4M3 ? DLPACK_F8E4M3_CODE
+                 : type == KILN_F8E5M2 ? DLPACK_F8E5M2_CODE
+                 : is_float(type)      ? kDLFloat
+                 : is_signed(type)     ? kDLInt
+                                       : kDLUInt;
   return (DLDataType){.code = code, .bits = (uint8_t)(8 * bytes_of(type)), .lanes = 1};
 }
 
 static kiln_status element_type(DLDataType given, kiln_type *type) {
-  for (*type = KILN_F64; *type >= KILN_BOOL; --*type) {
+  for (*type = KILN_BOOL; (int)*type < ELEMENT_TYPE_COUNT; ++*type) {
     DLDataType known = dlpack_type(*type);
-    if (known.code == given.code && known.bits == given.bits && given.lanes == 1)
+    if (kind_of(*type) && known.code == given.code && known.bits == given.bits && given.lanes == 1)
       return KILN_OK;
   }
   if (given.code == kDLComplex)

@@ -18,6 +18,6 @@ typedef struct DLManagedTensorVersioned {
 } DLManagedTensorVersioned;
 #endif
 
-enum { DLPACK_BOOL_CODE = 6 };
+enum { DLPACK_BOOL_CODE = 6, DLPACK_F8E4M3_CODE = 10, DLPACK_F8E5M2_CODE = 12 };
 
 #endif

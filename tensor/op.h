@@ -223,12 +223,17 @@ typedef struct BoundsCheck {
   kiln_type index_type;
 } BoundsCheck;
 
+/* Kernels count on infinities, which f8e4m3 lacks. So they read an 8-bit float as f16, which holds it exactly. */
+static inline kiln_type seen_by_kernels(kiln_type type) {
+  return is_fp8(type) ? KILN_F16 : type;
+}
+
 typedef struct OpLaunch {
   OpKernel *kernel;
 
   /* What `float` means in the kernel, of whatever kind. `wide` is then its accumulator: f32, f64, u64 for an
    * unsigned type, or else i64. `int` is i64. But a tensor parameter that is declared with any of the three
-   * loads and stores its own argument's type, unconverted. */
+   * loads and stores its own argument's type, unconverted. This type and the inputs' go through seen_by_kernels. */
   kiln_type type;
 
   /* One for each parameter; a scalar parameter's comes from kiln_scalar. An `out` or `inout` parameter takes

@@ -66,7 +66,7 @@ TrialLabel label_of(ElementIndex index) {
 }
 
 bool is_float(kiln_type type) {
-  return FLOATS & (1U << type);
+  return (FLOATS | FP8) & (1U << type);
 }
 
 /* An integer goes through i64, from where it wraps; a cast from a float would saturate. */

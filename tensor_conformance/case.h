@@ -42,6 +42,7 @@ typedef struct Trial {
 #define TYPE(name) (1u << KILN_##name)
 enum {
   FLOATS = TYPE(F16) | TYPE(BF16) | TYPE(F32) | TYPE(F64),
+  FP8 = TYPE(F8E4M3) | TYPE(F8E5M2),
   SIGNED = TYPE(I8) | TYPE(I16) | TYPE(I32) | TYPE(I64),
   UNSIGNED = TYPE(U8) | TYPE(U16) | TYPE(U32) | TYPE(U64),
   INTEGERS = SIGNED | UNSIGNED,

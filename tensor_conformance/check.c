@@ -9,10 +9,9 @@ typedef struct FloatPrecision {
   double tiny;    /* the least subnormal */
 } FloatPrecision;
 
-static const FloatPrecision precisions[] = {[KILN_F16] = {0x1p-10, 0x1p-24},
-                                            [KILN_BF16] = {0x1p-7, 0x1p-133},
-                                            [KILN_F32] = {0x1p-23, 0x1p-149},
-                                            [KILN_F64] = {0x1p-52, 0x1p-1074}};
+static const FloatPrecision precisions[] = {
+    [KILN_F8E4M3] = {0x1p-3, 0x1p-9}, [KILN_F8E5M2] = {0x1p-2, 0x1p-16}, [KILN_F16] = {0x1p-10, 0x1p-24},
+    [KILN_BF16] = {0x1p-7, 0x1p-133}, [KILN_F32] = {0x1p-23, 0x1p-149},  [KILN_F64] = {0x1p-52, 0x1p-1074}};
 
 static FloatPrecision computed_in(kiln_type type) {
   return precisions[type == KILN_F64 ? KILN_F64 : KILN_F32];

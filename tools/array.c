@@ -10,6 +10,8 @@
 
 double type_tolerance(kiln_type type) {
   switch (type) {
+  case KILN_F8E4M3: return 0.125;
+  case KILN_F8E5M2: return 0.25;
   case KILN_F16:
   case KILN_BF16: return 2e-2;
   case KILN_F32:

@@ -72,10 +72,13 @@ typedef enum kiln_type {
   KILN_BF16,
   KILN_F32,
   KILN_F64,
-  /* The generic types, which a kiln_variant fixes. Data never has one of these. */
+  /* The three generic types, which a kiln_variant fixes. Data never has one of these. */
   KILN_FLOAT,
   KILN_INT,
   KILN_WIDE,
+  /* 8-bit floats, by their bits of exponent and mantissa. The first has no infinity, and overflows to NaN. */
+  KILN_F8E4M3,
+  KILN_F8E5M2,
 } kiln_type;
 
 /* The type's name in the kernel language, as static text; NULL if `type` is none. Thread-safe. */

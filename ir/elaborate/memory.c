@@ -120,7 +120,7 @@ static void check_atomic(Elaborator *e, Opcode code, const TensorPlace *place) {
   kiln_type stored = place->type.element;
   if (place->parameter->role != KILN_INOUT)
     ERROR(e, "'%s' needs an inout tensor, and '%s' is not one", info->spelling, place->parameter->name);
-  if (code == OP_ATOMIC_ADD && is_narrow_float(stored))
+  if (code == OP_ATOMIC_ADD && is_16_bit_float(stored))
     return;
   if (bits_of(stored) < 32 || !(kind_of(stored) & info->kinds))
     ERROR(e, "'%s' takes %s32- and 64-bit %s, but '%s' holds %s", info->spelling,

@@ -64,7 +64,7 @@ bool has_raw_b(const Function *function, const Op *dot, const void *context) {
 static Op *fold_zero_point(Cursor *at, Op *op, void *context) {
   (void)context;
   kiln_type element = op->type.element;
-  if (op->code != OP_SUB || !is_narrow_float(element) || arg(op, 0)->code != OP_CAST ||
+  if (op->code != OP_SUB || !is_16_bit_float(element) || arg(op, 0)->code != OP_CAST ||
       arg(op, 1)->code != OP_CONSTANT)
     return op;
   Op *integers = arg(arg(op, 0), 0);

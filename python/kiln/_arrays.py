@@ -20,8 +20,8 @@ def share(x: Any, backend: Backend | None, *, may_copy: bool = True, may_change:
         home = backend
     # Each runtime has its own number for the default stream, which the producer then makes wait for its work.
     stream = {DLPACK_CUDA: 1, DLPACK_ROCM: 0}.get(dlpack_device(home)[0])
-    capsule, is_bf16 = _export.export(x, "x", stream, _export.READ if may_copy else _export.SHARE)
-    return _kiln.from_dlpack(home, capsule, is_bf16, may_change)
+    capsule, true_code = _export.export(x, "x", stream, _export.READ if may_copy else _export.SHARE)
+    return _kiln.from_dlpack(home, capsule, true_code, may_change)
 
 
 def is_numpy(x: object) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from . import _axes
-from ._dtypes import DType
+from ._dtypes import NARROW_FLOATS, DType
 from ._errors import ArgumentError
 from ._kiln import ops
 from ._manipulation import moveaxis
@@ -58,6 +58,6 @@ def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     _check_sizes("vecdot", x1, [axis1], x2, [axis2])
     a, b, dtype = moveaxis(x1, axis1, -1), moveaxis(x2, axis2, -1), result_type(x1, x2)
     _axes.broadcast("vecdot", [a.shape, b.shape])
-    if dtype in (DType.float16, DType.bfloat16):
+    if dtype in NARROW_FLOATS:
         a = ops.astype(a, DType.float32)
     return ops.astype(ops.sum(a * b, -1, False), dtype)

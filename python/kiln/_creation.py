@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _arrays, _kiln, _numbers
 from ._backend import Backend, default_backend
-from ._dtypes import DType, checked
+from ._dtypes import ML_DTYPES, DType, checked
 from ._errors import ArgumentError
 from ._kiln import ops
 from ._manipulation import stack
@@ -55,7 +55,7 @@ def _extremes(source: Any, tensor: Tensor, dtype: DType) -> list[Any]:
     skips = dtype.is_floating_point and tensor.dtype.is_floating_point
     if _arrays.is_numpy(source):
         array = source.__array__()
-        if tensor.dtype is DType.bfloat16:  # whose comparisons warn of NaN
+        if tensor.dtype in ML_DTYPES:  # whose comparisons warn of NaN
             array = array.astype("f4")
         extremes = [array.min().item(), array.max().item()]
         if skips and not all(map(math.isfinite, extremes)):

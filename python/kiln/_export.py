@@ -107,8 +107,11 @@ def _writable_alias(array: Any) -> Any:
     return sys.modules["numpy"].asarray(alias)
 
 
-def export(array: Any, name: str, stream: int | None = None, use: int = READ) -> tuple[object, bool]:
-    """Returns a capsule, and whether the 16-bit integers in it stand for bfloat16.
+_ML_DTYPES_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+
+
+def export(array: Any, name: str, stream: int | None = None, use: int = READ) -> tuple[object, int]:
+    """Returns a capsule, and DLPack's code for the floats that the integers in it stand for, or else 0.
 
     A producer on a GPU makes `stream` wait for its work. For READ and TUNE, the memory may be a copy's.
     """
@@ -126,15 +129,15 @@ def export(array: Any, name: str, stream: int | None = None, use: int = READ) ->
     try:
         try:
             if stream is None:
-                return array.__dlpack__(max_version=(1, 0), copy=False), False
-            return array.__dlpack__(max_version=(1, 0), copy=False, stream=stream), False
+                return array.__dlpack__(max_version=(1, 0), copy=False), 0
+            return array.__dlpack__(max_version=(1, 0), copy=False, stream=stream), 0
         except TypeError:  # a producer from before DLPack 1.0
-            return array.__dlpack__(**({} if stream is None else {"stream": stream})), False
+            return array.__dlpack__(**({} if stream is None else {"stream": stream})), 0
     except BufferError as error:
         if kind in (NUMPY, MASKED):
-            # NumPy refuses to export the bfloat16 of ml_dtypes and, before 2.1, an array that is read-only.
-            if str(array.dtype) == "bfloat16":
-                return export(array.view("uint16"), name, stream, use)[0], True
+            # NumPy refuses to export the types of ml_dtypes and, before 2.1, an array that is read-only.
+            if code := _ML_DTYPES_CODES.get(str(array.dtype)):
+                return export(array.view(f"u{array.itemsize}"), name, stream, use)[0], code
             if not array.flags.writeable and use != WRITE:
                 return export(_writable_alias(array), name, stream, use)
         raise _refusal(name, error) from error

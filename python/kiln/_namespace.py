@@ -5,7 +5,7 @@ from typing import Any
 
 from . import _numbers
 from ._backend import Backend, default_backend
-from ._dtypes import DType
+from ._dtypes import NARROW_FLOATS, DType
 from ._kernels import devices
 from ._tensor import API_VERSIONS
 from ._type_functions import Kind, isdtype
@@ -37,9 +37,9 @@ class NamespaceInfo:
         }
 
     def dtypes(self, *, device: Backend | str | None = None, kind: Kind | None = None) -> dict[str, DType]:
-        """The standard's types, which leaves out float16 and bfloat16. Every device has them all."""
+        """The standard's types, which leaves out the narrow floats. Every device has them all."""
         default_backend(device)  # which refuses a device that is missing
-        standard = [dtype for dtype in DType if dtype not in (DType.float16, DType.bfloat16)]
+        standard = [dtype for dtype in DType if dtype not in NARROW_FLOATS]
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 

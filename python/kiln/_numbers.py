@@ -28,6 +28,8 @@ _BUFFER_KINDS = {
 _LIMITS: dict[DType, tuple[float, float]] = {
     **{DType[f"int{bits}"]: (-(2 ** (bits - 1)) - 1, 2 ** (bits - 1)) for bits in (8, 16, 32, 64)},
     **{DType[f"uint{bits}"]: (-1, 2**bits) for bits in (8, 16, 32, 64)},
+    DType.float8_e4m3fn: (-math.nextafter(464, 465), math.nextafter(464, 465)),  # A tie rounds down to 448.
+    DType.float8_e5m2: (-61440, 61440),
     DType.float16: (-(2**16) + 2**4, 2**16 - 2**4),
     DType.bfloat16: (-(2**128) + 2**119, 2**128 - 2**119),
     DType.float32: (-(2**128) + 2**103, 2**128 - 2**103),
@@ -37,7 +39,8 @@ _LIMITS: dict[DType, tuple[float, float]] = {
 
 def _name(dtype: DType) -> str:
     """As the library's messages have it."""
-    return dtype.name.replace("float", "f").replace("uint", "u").replace("int", "i")
+    name = dtype.name.replace("_", "").removesuffix("fn")
+    return name.replace("float", "f").replace("uint", "u").replace("int", "i")
 
 
 def _as_number(value: Any) -> Any:
@@ -51,7 +54,8 @@ def _fits(value: Any, dtype: DType) -> bool:
     if not isinstance(number, (int, float)) or dtype is DType.bool:
         return True
     low, high = _LIMITS[dtype]
-    return low < number < high or (dtype.is_floating_point and not -math.inf < number < math.inf)
+    is_special = number != number or (abs(number) == math.inf and dtype is not DType.float8_e4m3fn)
+    return low < number < high or (dtype.is_floating_point and is_special)
 
 
 def check_elements(elements: Iterable[Any], dtype: DType) -> None:

@@ -1,7 +1,7 @@
 """Reductions and differences along axes."""
 
 from . import _axes
-from ._dtypes import DType
+from ._dtypes import NARROW_FLOATS, DType
 from ._errors import ArgumentError
 from ._kiln import ops
 from ._tensor import Integers, Tensor, checked_tensor
@@ -38,7 +38,7 @@ def _checked_axes(op: str, x: Tensor, axis: _Axes) -> _Axes:
 def std(x: Tensor, /, *, axis: _Axes = None, correction: float = 0, keepdims: bool = False) -> Tensor:
     """The root of `var`. That of 16-bit floats stays in f32, since it may overflow before its root does."""
     axes = _checked_axes("std", x, axis)
-    if x.dtype in (DType.float16, DType.bfloat16):
+    if x.dtype in NARROW_FLOATS:
         return ops.astype(
             std(ops.astype(x, DType.float32), axis=axes, correction=correction, keepdims=keepdims), x.dtype
         )

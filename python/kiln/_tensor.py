@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex, TypeAlias, final
 
 from . import _kiln, _numbers, _subscripts
 from ._backend import DLPACK_CPU, DLPACK_CUDA, Backend, backend_at, default_backend, dlpack_device
-from ._dtypes import DType
+from ._dtypes import ML_DTYPES, DType
 from ._errors import ArgumentError
 from ._kiln import ops, tuple_ops
 
@@ -217,9 +217,9 @@ class Tensor(_kiln.TensorBase):
         return f"kiln.Tensor({contents}, dtype={self.dtype}, device={self.device.device!r})"
 
     def numpy(self) -> Any:
-        """A copy as a NumPy array, from any device. bfloat16 needs the package ml_dtypes."""
-        is_bf16 = self.dtype is DType.bfloat16
-        dtype = importlib.import_module("ml_dtypes").bfloat16 if is_bf16 else self.dtype.name
+        """A copy as a NumPy array, from any device. bfloat16 and the 8-bit floats need ml_dtypes."""
+        name = self.dtype.name
+        dtype = getattr(importlib.import_module("ml_dtypes"), name) if self.dtype in ML_DTYPES else name
         array = importlib.import_module("numpy").empty(self.size, dtype)
         _kiln.to_host(self, array.view("u1"))
         return array.reshape(self.shape)

@@ -18,8 +18,10 @@ Kind: TypeAlias = DType | str | tuple[DType | str, ...]
 _SIGNED = DType.int8, DType.int16, DType.int32, DType.int64
 _UNSIGNED = DType.uint8, DType.uint16, DType.uint32, DType.uint64
 
-# The bits of each float type's significand, and the exponent of its largest numbers.
+# The bits of each float type's significand, and the bias of its exponent.
 _FORMATS = {
+    DType.float8_e4m3fn: (4, 7),
+    DType.float8_e5m2: (3, 15),
     DType.float16: (11, 15),
     DType.bfloat16: (8, 127),
     DType.float32: (24, 127),
@@ -67,7 +69,7 @@ def finfo(type: DType | Tensor, /) -> FloatInfo:
         raise ArgumentError(f"finfo: {dtype} is no float type")
     precision, exponent = _FORMATS[dtype]
     eps = math.ldexp(1, 1 - precision)
-    largest = math.ldexp(2 - eps, exponent)
+    largest = 448.0 if dtype is DType.float8_e4m3fn else math.ldexp(2 - eps, exponent)
     return FloatInfo(8 * dtype.itemsize, eps, largest, -largest, math.ldexp(1, 1 - exponent), dtype)
 
 
@@ -106,7 +108,7 @@ def _promote(a: DType, b: DType) -> DType:
     """A float beats an integer. Otherwise it is the narrowest type of their kind that holds both."""
     if a.is_floating_point != b.is_floating_point:
         return a if a.is_floating_point else b
-    for dtype in (a, b, DType.float32) if a.is_floating_point else (a, b, *_SIGNED):
+    for dtype in (a, b, DType.float16, DType.float32) if a.is_floating_point else (a, b, *_SIGNED):
         if can_cast(a, dtype) and can_cast(b, dtype):
             return dtype
     raise ArgumentError(f"result_type: {a} and {b} have no common type; cast one of them")

@@ -83,7 +83,7 @@ static Val low_product(Emitter *em, Val a, Val b) {
 }
 
 Val ptx_math(Emitter *em, Opcode code, kiln_type result, kiln_type operand, const Val *args) {
-  if (code == OP_CAST && is_narrow_float(operand) && result == KILN_F32 && unrounded(operand, args[0]))
+  if (code == OP_CAST && is_16_bit_float(operand) && result == KILN_F32 && unrounded(operand, args[0]))
     return round_in_place(em, operand, unrounded(operand, args[0]));
   if (code == OP_CAST && result == KILN_F32 && kind_of(operand) & KIND_INTEGER && bits_of(operand) <= 16)
     return from_narrow_integer(em, operand, args[0]);

@@ -70,7 +70,7 @@ static kiln_status choose_types(const kiln_client *client, kiln_backend_options 
   backend->float_type = options.float_type ? options.float_type : client->specialization.float_type;
   backend->int_type = options.int_type ? options.int_type : own_int;
   backend->bool_type = options.bool_type ? options.bool_type : KILN_BOOL;
-  if (!is_float(backend->float_type))
+  if (!is_float(backend->float_type) || is_fp8(backend->float_type))
     return fail(KILN_ERROR_ARGUMENT, "a backend's float type must be f16, bf16, f32 or f64");
   if (!is_integer(backend->int_type))
     return fail(KILN_ERROR_ARGUMENT, "a backend's int type must be one of i8 to i64, or u8 to u64");

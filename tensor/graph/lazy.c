@@ -162,7 +162,8 @@ kiln_tensor *op_pointwise(OpCall *op, OpKernel *function, kiln_type type, Tensor
 
 static bool holds(kiln_type type, Literal number) {
   if (is_float(type))
-    return !literal_overflows(number, type);
+    return !literal_overflows(number, type) &&
+           !(isinf(literal_to_double(number)) && element_info(type)->format.specials != SPECIALS_IEEE);
   if (!is_integer(type) || !is_float(number.element))
     return !is_integer(type) || !is_integer(number.element) || literal_fits(number, type);
   double value = bits_to_double(number.element, number.bits);
@@ -379,6 +380,8 @@ static KernelArg kernel_arg(OpCall *op, const kiln_parameter *parameter, kiln_ty
     return (KernelArg){.scalar = scalar_arg(x->scalar, parameter->type, type)};
   if (parameter->role == KILN_IN && kind_of(parameter->type))
     x = op_cast(op, x, parameter->type);
+  else if (parameter->role == KILN_IN && is_fp8(x->type))
+    x = op_cast(op, x, seen_by_kernels(x->type));
   x = op_operand(op, x);
   return (KernelArg){.edge = {x->node, x->layout}};
 }
@@ -396,7 +399,7 @@ static KernelNode *describe_launch(OpCall *op, const OpLaunch *launch) {
   if (!producer)
     return NULL;
   producer->kernel = launch->kernel;
-  producer->type = launch->type ? launch->type : KILN_F32;
+  producer->type = launch->type ? seen_by_kernels(launch->type) : KILN_F32;
   producer->inlined = launch->inlined;
   if (launch->check)
     producer->check = *launch->check;

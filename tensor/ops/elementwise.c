@@ -109,13 +109,16 @@ kiln_tensor *kiln_nextafter(kiln_tensor *a, kiln_tensor *b) {
   static Elementwise usual = ELEMENTWISE(elementwise_text, nextafter, REAL, KIND_ANY);
   static Elementwise in_f16 = ELEMENTWISE(elementwise_text, nextafter_f16, REAL, KIND_ANY);
   static Elementwise in_bf16 = ELEMENTWISE(elementwise_text, nextafter_bf16, REAL, KIND_ANY);
+  static Elementwise in_f8e4m3 = ELEMENTWISE(elementwise_text, nextafter_f8e4m3, REAL, KIND_ANY);
+  static Elementwise in_f8e5m2 = ELEMENTWISE(elementwise_text, nextafter_f8e5m2, REAL, KIND_ANY);
+  static Elementwise *const narrow[ELEMENT_TYPE_COUNT] = {
+      [KILN_F8E4M3] = &in_f8e4m3, [KILN_F8E5M2] = &in_f8e5m2, [KILN_F16] = &in_f16, [KILN_BF16] = &in_bf16};
   OpCall op;
   kiln_type type = KILN_NO_TYPE;
   if (!op_begin(&op, "nextafter", TENSORS(a, b), NO_TENSORS) || !op_common_type(&op, TENSORS(a, b), &type))
     return op_end(&op, NULL);
   type = is_float(type) ? type : op.float_type;
-  Elementwise *rule = type == KILN_F16 ? &in_f16 : type == KILN_BF16 ? &in_bf16 : &usual;
-  return op_end(&op, op_elementwise(&op, rule, TENSORS(a, b)));
+  return op_end(&op, op_elementwise(&op, narrow[type] ? narrow[type] : &usual, TENSORS(a, b)));
 }
 
 /* A bound past a float type's range is harmless unless elements are clipped to it, which its sign tells. */

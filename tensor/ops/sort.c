@@ -44,7 +44,7 @@ typedef struct KeyFormat {
 
 static KeyFormat key_format(const kiln_tensor *x, const SortRequest *request) {
   return (KeyFormat){{"KIND", is_float(x->type) ? 2 : is_signed(x->type)},
-                     {"BITS", max64(bits_of(x->type), 8)},
+                     {"BITS", max64(bits_of(seen_by_kernels(x->type)), 8)},
                      kiln_scalar_int(request->descending ? -1 : 0)};
 }
 
@@ -115,7 +115,8 @@ static Sorted sort_by_radix(OpCall *op, kiln_tensor *rows, const SortRequest *re
   SortRequest between = {size, true, request->order_type ? position_type(size) : KILN_NO_TYPE,
                          request->descending};
   Sorted sorted = {rows, op_empty(op, KILN_SHAPE(rows->layout.shape[0], 0), KILN_I32)};
-  for (int shift = 0, bits = bits_of(rows->type); shift < bits && op_ok(op); shift += DIGIT_BITS)
+  for (int shift = 0, bits = bits_of(seen_by_kernels(rows->type)); shift < bits && op_ok(op);
+       shift += DIGIT_BITS)
     sorted = radix_pass(op, sorted, shift, shift + DIGIT_BITS < bits ? &between : request);
   return sorted;
 }
@@ -134,7 +135,8 @@ static Sorted sort_rows(OpCall *op, kiln_tensor *rows, const SortRequest *reques
   if (!op_ok(op) || size <= LONGEST_UNPRUNED || size / GROUP / LEAST_SAVING < k)
     return sort_all(op, rows, request);
   KeyFormat key = key_format(rows, request);
-  kiln_tensor *minima = op_empty(op, KILN_SHAPE(row_count, size / GROUP), signed_types[bytes_of(rows->type)]);
+  kiln_type key_type = signed_types[bytes_of(seen_by_kernels(rows->type))];
+  kiln_tensor *minima = op_empty(op, KILN_SHAPE(row_count, size / GROUP), key_type);
   op_launch(op, &(OpLaunch){&group_minima, rows->type, TENSORS(rows, minima, key.flip), .inlined = 1 << 0,
                             .defines = DEFINES(key.kind, key.bits, {"GROUP", GROUP})});
   SortRequest least = {k, .order_type = position_type(size / GROUP)}, rising = {k, .wants_values = true};

@@ -249,9 +249,10 @@ static void signed_zeros(Trial *t) {
 
 /* The steps are exact, so the differences show them in any type. */
 static void next_values(Trial *t) {
-  int precision = t->type == KILN_F16 ? 11 : t->type == KILN_BF16 ? 8 : t->type == KILN_F32 ? 24 : 53;
-  double step = ldexp(1, 1 - precision);
-  kiln_tensor *x = VECTOR(t, t->type, 1, 1, -2, 3, NAN), *towards = VECTOR(t, t->type, 2, 0, -INFINITY, 3, 1);
+  static const int precisions[] = {[KILN_F8E5M2] = 3, [KILN_F8E4M3] = 4, [KILN_BF16] = 8,
+                                   [KILN_F16] = 11,   [KILN_F32] = 24,   [KILN_F64] = 53};
+  double step = ldexp(1, 1 - precisions[t->type]), far = t->type == KILN_F8E4M3 ? -448 : -INFINITY;
+  kiln_tensor *x = VECTOR(t, t->type, 1, 1, -2, 3, NAN), *towards = VECTOR(t, t->type, 2, 0, far, 3, 1);
   CHECK_VECTOR(t, kiln_subtract(kiln_nextafter(x, towards), x), t->type, step, -step / 2, -2 * step, 0, NAN);
   CHECK_VECTOR(t, kiln_sign(kiln_nextafter(VECTOR(t, t->type, 0), kiln_scalar(-1))), t->type, -1);
 }
@@ -350,16 +351,18 @@ static void errors(Trial *t) {
 const Case math_cases[] = {
     {"fma/broadcasts", broadcasts, NUMBERS},
     {"clip", clip, NUMBERS},
-    {"where", where, ALL_TYPES},
+    {"where", where, ALL_TYPES | FP8},
     {"prelu", prelu, FLOATS},
-    {"astype/to_bf16", astype, ALL_TYPES, TO(BF16)},
+    {"astype/to_bf16", astype, ALL_TYPES | FP8, TO(BF16)},
+    {"astype/to_f8e4m3", astype, ALL_TYPES | FP8, TO(F8E4M3)},
+    {"astype/to_f8e5m2", astype, ALL_TYPES | FP8, TO(F8E5M2)},
     {"astype/to_i16", astype, ALL_TYPES, TO(I16)},
     {"astype/to_bool", astype, ALL_TYPES, TO(BOOL)},
     {"special_values", special_values, FLOATS, PLAIN},
     {"far_out", far_out, TYPE(F32), PLAIN},
     {"activations/infinite", infinite_activations, FLOATS, PLAIN},
     {"sign/zeros", signed_zeros, FLOATS, PLAIN},
-    {"nextafter", next_values, FLOATS, PLAIN},
+    {"nextafter", next_values, FLOATS | FP8, PLAIN},
     {"gelu/tail", gelu_tail, FLOATS, PLAIN},
     {"hardsigmoid/near_zero", hardsigmoid_near_zero, TYPE(F32) | TYPE(F64), PLAIN},
     {"integer_division", integer_division, TYPE(I32), PLAIN},

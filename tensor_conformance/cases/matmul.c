@@ -149,7 +149,7 @@ static void past_2_31(Trial *t) {
   }
 
 const Case matmul_cases[] = {
-    {"matmul", matrices, NUMBERS},
+    {"matmul", matrices, NUMBERS | FP8},
     {"matmul/batches", shaped, NUMBERS, SHAPES({4, {2, 1, 5, 19}}, {3, {3, 19, 7}}, {4, {2, 3, 5, 7}})},
     {"matmul/tangled batches", shaped, TYPE(F32),
      SHAPES({5, {2, 1, 2, 3, 4}}, {4, {3, 1, 4, 2}}, {5, {2, 3, 2, 3, 2}})},

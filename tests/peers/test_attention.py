@@ -144,6 +144,25 @@ def test_grouped_matmul(draw, axis):
     draw.check(kiln.grouped_matmul(a.ours, b.ours, on_device(draw, ends)), expected, 16, scale=4 * k)
 
 
+def test_scaled_matmul(draw):
+    """PyTorch takes scales by block only on some GPUs, so its operands are scaled beforehand."""
+
+    def operand(rows, depth):
+        codes = draw.among(FLOATS).tensor([rows, depth], low=-2, high=2).theirs
+        codes = codes.to(draw.choice([torch.float8_e4m3fn, torch.float8_e5m2]))
+        height = draw.choice([1, 128])
+        scales = torch.linspace(0.5, 1, -(-rows // height) * -(-depth // 128)).reshape(-(-rows // height), -1)
+        spread = scales.repeat_interleave(height, 0).repeat_interleave(128, 1)[:rows, :depth]
+        return on_device(draw, codes), on_device(draw, scales), codes.double() * spread
+
+    depth = draw.size(400, 1)
+    (a, a_scales, left), (b, b_scales, right) = (operand(draw.size(300, 1), depth) for _ in "ab")
+    actual = kiln.scaled_matmul(a, b.T, a_scales, b_scales.T)
+    torch.testing.assert_close(
+        torch.from_numpy(actual.numpy()).double(), left @ right.T, rtol=0, atol=2e-6 * depth
+    )
+
+
 def test_wrong_keywords():
     x = kiln.ones((2, 2))
     with pytest.raises(TypeError, match=r"attention\(\) got an unexpected keyword argument 'casual'"):

@@ -251,6 +251,24 @@ def test_scalars_on_the_cpu_and_constants_in_slices():
         assert_close(forward(x, factor.clone()), fill(x, factor))
 
 
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_a_linear_layer_in_fp8(by_rows):
+    def quantized(x):
+        scale = x.abs().amax(1, keepdim=True) / 400 if by_rows else x.abs().max() / 400
+        return (x / scale).to(torch.float8_e4m3fn), scale
+
+    def linear(x, weight):
+        (a, a_scale), (b, b_scale) = quantized(x), quantized(weight)
+        y = torch._scaled_mm(a, b.t(), a_scale, b_scale.t(), out_dtype=torch.bfloat16)
+        return y, a, b, a_scale, b_scale, (x * 1e3).to(torch.float8_e4m3fn)
+
+    x, weight = torch.randn(32, 64), torch.randn(48, 64)
+    y, a, b, a_scale, b_scale, overflowed = compiled(linear)(x, weight)
+    assert_close(y.double(), (a.double() * a_scale) @ (b.double() * b_scale).t(), 2**-8)
+    wanted = (x * 1e3).to(torch.float8_e4m3fn).float()
+    torch.testing.assert_close(overflowed.float(), wanted, rtol=0, atol=0, equal_nan=True)
+
+
 def test_the_callers_stream_and_its_capture(device):
     if device == "cpu":
         pytest.skip("a CPU has no streams")

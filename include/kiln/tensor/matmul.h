@@ -13,6 +13,12 @@ extern "C" {
  * which the result has. f16 and bf16 accumulate in f32, and integers wrap. */
 kiln_tensor *kiln_matmul(kiln_tensor *a, kiln_tensor *b);
 
+/* a[M, K] by b[K, N], which are 8-bit floats of either kind, each times its scales. The sums are in f32, and the
+ * result has that float type. Scales are one number, or a matrix. On each axis that has the size 1, or one for each
+ * block of 128, which may be cut short at the end. Along M and N it may also have one for each row or column. */
+kiln_tensor *kiln_scaled_matmul(kiln_tensor *a, kiln_tensor *b, kiln_tensor *a_scales, kiln_tensor *b_scales,
+                                kiln_type type);
+
 /* A matmul of floats for each of G groups, such as a mixture's experts, as PyTorch's `_grouped_mm` has it. The
  * G integers of `offsets` cut one axis: group g runs from offsets[g - 1], or from 0, to before offsets[g].
  *

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 import kiln
 from kiln import Tensor
 
@@ -21,6 +23,20 @@ def _addmm(out: Expected, bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, 
     alpha, beta = cast(alpha, out.dtype), cast(beta, out.dtype)
     product = a @ b if alpha == 1 else widened(a @ b) * alpha
     return product if beta == 0 else product + (bias if beta == 1 else widened(bias) * beta)
+
+
+def _has_plain_scales(_a: object, _b: object, *rest: Any, **_options: object) -> bool:
+    """The result must have no scale of its own."""
+    return all(each.dtype is torch.float32 for each in rest[:2]) and (*rest, None, None)[3] is None
+
+
+@lowers("_scaled_mm", applies=_has_plain_scales)
+def _scaled_matmul(
+    out: Expected, a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor, bias: Tensor | None = None,
+    *_rest: object, **_options: object,
+) -> Tensor:  # fmt: skip
+    product = kiln.scaled_matmul(a, b, a_scales, b_scales)
+    return product if bias is None else product + bias
 
 
 @lowers("_grouped_mm", applies=lambda _a, _b, _offsets=None, bias=None, *_dtype: bias is None)

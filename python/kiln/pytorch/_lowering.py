@@ -13,6 +13,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 
 import kiln
 from kiln import DType, Tensor
+from kiln._dtypes import NARROW_FLOATS
 
 TYPES = {getattr(torch, dtype.name): dtype for dtype in DType}
 TORCH_TYPES = {ours: theirs for theirs, ours in TYPES.items()}
@@ -108,8 +109,16 @@ def memory_order(strides: Sequence[Any]) -> list[int]:
     return sorted(range(len(numbers)), key=lambda axis: -abs(numbers[axis]))
 
 
+@functools.cache
+def _fp8_saturates() -> bool:
+    """Where PyTorch 2.11 overflows to NaN, as Kiln does, later releases give the greatest number."""
+    return not torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isnan()
+
+
 def cast(x: Any, dtype: DType) -> Any:
     """A tensor or a number as PyTorch converts it, so an integer wraps. None stays None."""
+    if isinstance(x, Tensor) and dtype is DType.float8_e4m3fn and x.dtype is not dtype and _fp8_saturates():
+        x = kiln.clip(kiln.astype(x, DType.float32), -448, 448)
     if x is None or isinstance(x, Tensor):
         return x if x is None else kiln.astype(x, dtype, copy=False)
     if dtype is DType.bool or dtype.is_floating_point:
@@ -123,12 +132,13 @@ def tensor_of(x: Any, dtype: DType, device: kiln.Backend) -> Tensor:
     if not isinstance(x, Tensor):
         wide = DType.float64 if dtype.is_floating_point else dtype
         x = kiln.full((), cast(x, dtype), dtype=wide, device=device)
-    return kiln.astype(x, dtype, copy=False)
+    converted: Tensor = cast(x, dtype)
+    return converted
 
 
 def widened(x: Any) -> Any:
     """In the type in which PyTorch computes on it."""
-    return cast(x, DType.float32) if x is not None and x.dtype in (DType.float16, DType.bfloat16) else x
+    return cast(x, DType.float32) if x is not None and x.dtype in NARROW_FLOATS else x
 
 
 def with_axis(x: Tensor) -> Tensor:

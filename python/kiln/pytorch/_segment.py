@@ -55,7 +55,8 @@ class _Trace:
         if result.shape != expected.shape:
             fits = result.size == math.prod(expected.shape)
             result = (kiln.reshape if fits else kiln.broadcast_to)(result, expected.shape)
-        return kiln.astype(result, expected.dtype, copy=False)
+        converted: Tensor = cast(result, expected.dtype)
+        return converted
 
     @staticmethod
     def _identity(value: Any) -> Any:

@@ -18,6 +18,8 @@ bool one_in(Generator *g, int count) {
 }
 
 kiln_type any_type(Generator *g) {
+  if (one_in(g, 16))
+    return (kiln_type)between(g, KILN_F8E4M3, KILN_F8E5M2);
   return one_in(g, 2) ? g->favourite : (kiln_type)between(g, KILN_BOOL, KILN_F64);
 }
 
