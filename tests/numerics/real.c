@@ -9,15 +9,17 @@ _Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold any 64-bit integer"
 
 /* Stated apart from the library's table, which these tests check. */
 typedef struct RealFormat {
-  int precision, max_exponent;
+  int precision, min_exponent, max_exponent;
 } RealFormat;
 
 static RealFormat format_of(kiln_type type) {
   switch (type) {
-  case KILN_F16: return (RealFormat){11, 15};
-  case KILN_BF16: return (RealFormat){8, 127};
-  case KILN_F32: return (RealFormat){24, 127};
-  case KILN_F64: return (RealFormat){53, 1023};
+  case KILN_F8E4M3: return (RealFormat){4, -6, 8};
+  case KILN_F8E5M2: return (RealFormat){3, -14, 15};
+  case KILN_F16: return (RealFormat){11, -14, 15};
+  case KILN_BF16: return (RealFormat){8, -126, 127};
+  case KILN_F32: return (RealFormat){24, -126, 127};
+  case KILN_F64: return (RealFormat){53, -1022, 1023};
   default: return (RealFormat){0};
   }
 }
@@ -52,13 +54,16 @@ int max_exponent_of(kiln_type type) {
 Real spacing_at(kiln_type type, Real x) {
   if (!holds_floats(type))
     return 1;
-  int lowest = 1 - max_exponent_of(type);
+  int lowest = format_of(type).min_exponent;
   int exponent = x == 0 || ilogbl(x) < lowest ? lowest : ilogbl(x);
   return ldexpl(1, exponent + 1 - precision_of(type));
 }
 
-static Real overflow_threshold(kiln_type type) {
-  return ldexpl(1, max_exponent_of(type) + 1);
+/* f8e4m3 has no infinity, and its NaN has the code that 480 would have. */
+static Real within_range(kiln_type type, Real rounded) {
+  if (type == KILN_F8E4M3)
+    return fabsl(rounded) < 480 ? rounded : NAN;
+  return fabsl(rounded) < ldexpl(1, max_exponent_of(type) + 1) ? rounded : copysignl(INFINITY, rounded);
 }
 
 Real round_to(kiln_type type, Real x) {
@@ -68,11 +73,10 @@ Real round_to(kiln_type type, Real x) {
     Real end = ldexpl(1, 8 * (int)kiln_type_size(type) - holds_negatives(type));
     return isnan(x) ? 0 : fmaxl(holds_negatives(type) ? -end : 0, fminl(truncl(x), end - 1)) + 0;
   }
-  if (!isfinite(x))
+  if (isnan(x))
     return x;
-  Real spacing = spacing_at(type, x);
-  Real nearest = rintl(x / spacing) * spacing;
-  return fabsl(nearest) < overflow_threshold(type) ? nearest : copysignl(INFINITY, x);
+  Real spacing = isinf(x) ? 1 : spacing_at(type, x);
+  return within_range(type, rintl(x / spacing) * spacing);
 }
 
 Real real_from_bits(kiln_type type, uint64_t bits) {
@@ -104,7 +108,7 @@ bool is_same_real(Real a, Real b) {
 }
 
 double ulp_error(kiln_type type, Real actual, Real exact) {
-  if (isinf(actual) && actual == round_to(type, exact))
+  if (!isfinite(actual) && is_same_real(actual, round_to(type, exact)))
     return 0;
   if (!isfinite(exact) || exact == 0)
     return is_same_real(actual, exact) ? 0 : INFINITY;
