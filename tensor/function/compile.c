@@ -165,21 +165,43 @@ static double list_guesses(Compilation *c) {
   return all;
 }
 
-/* It stands for the guesses that are left, in any process. */
-static Hash guesses_key(const Compilation *c) {
+/* It stands for the program's kernels at any sizes, in any process. */
+static Hash program_key(const Compilation *c) {
   Hash key = hash_add_text((Hash){0}, "guesses");
   for (int i = 0; i < c->count; i++)
-    if (prepared_at(c, i)->guess_cost > 0)
-      key = hash_add(hash_add_text(key, launch_at(c, i)->kernel->description), &prepared_at(c, i)->key,
-                     sizeof(Hash));
+    key = hash_add_text(key, launch_at(c, i)->kernel->description);
   return device_tuning_key(c->backend->client->device, key);
 }
 
-static bool were_left_before(const Compilation *c, Hash key) {
+/* A guess is left for one program only, since it may take most of another's time. */
+static Hash guess_key(const Compilation *c, Hash program, int launch) {
+  return hash_add(hash_add_text(program, launch_at(c, launch)->kernel->description),
+                  &prepared_at(c, launch)->key, sizeof(Hash));
+}
+
+static bool was_left_before(const Compilation *c, Hash key) {
   char *bytes = NULL;
   bool is_on_disk = cache_read(&c->backend->client->device->cache, key, &bytes, &(size_t){0});
   free(bytes);
   return is_on_disk || hash_equal(c->backend->algorithms[key.low % ALGORITHM_CACHE_SLOTS].key, key);
+}
+
+static void keep_guesses_worth_timing(Compilation *c, Hash program, double all) {
+  int kept = 0;
+  for (int i = 0; i < c->guess_count && c->guesses[i].cost >= least_share * all; i++)
+    if (!was_left_before(c, guess_key(c, program, c->guesses[i].launch)))
+      c->guesses[kept++] = c->guesses[i];
+  c->guess_count = kept;
+}
+
+static void remember_guesses_left(const Compilation *c, Hash program) {
+  for (int i = 0; i < c->count; i++) {
+    if (c->guessers[i] != i || prepared_at(c, i)->guess_cost == 0)
+      continue;
+    Hash key = guess_key(c, program, i);
+    c->backend->algorithms[key.low % ALGORITHM_CACHE_SLOTS] = (CachedAlgorithm){.key = key};
+    cache_write(&c->backend->client->device->cache, key, "", 0);
+  }
 }
 
 /* The tuner runs on whatever the temporaries hold, which zeros keep from being NaN or subnormal. */
@@ -213,11 +235,13 @@ static kiln_status tune_costliest(Compilation *c) {
   const Device *device = c->backend->client->device;
   double all = list_guesses(c);
   bool has_budget = device->tuning == KILN_TUNING_ON, is_predictable = device->target->is_predictable;
-  if (all == 0 || client_is_capturing(&c->backend->writer) ||
-      (has_budget && were_left_before(c, guesses_key(c))))
+  if (all == 0 || client_is_capturing(&c->backend->writer))
     return KILN_OK;
-  while (has_budget && c->guess_count && c->guesses[c->guess_count - 1].cost < least_share * all)
-    c->guess_count--;
+  Hash program = program_key(c);
+  if (has_budget)
+    keep_guesses_worth_timing(c, program, all);
+  if (c->guess_count == 0)
+    return KILN_OK;
   TRY(clear_temporaries(c));
   c->next = 0;
   c->deadline = has_budget
@@ -227,9 +251,7 @@ static kiln_status tune_costliest(Compilation *c) {
   bool overlaps = device->server.mark && channel_is_thread_safe(&device->channel);
   failure_keep(&c->failure, run_on_threads(overlaps ? GPU_TUNINGS : 1, tune_guesses, c));
   TRY(failure_take(&c->failure));
-  Hash key = guesses_key(c);
-  c->backend->algorithms[key.low % ALGORITHM_CACHE_SLOTS] = (CachedAlgorithm){.key = key};
-  cache_write(&device->cache, key, "", 0);
+  remember_guesses_left(c, program);
   return KILN_OK;
 }
 
